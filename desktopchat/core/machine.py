@@ -1,0 +1,37 @@
+"""The memory that a machine has and that a model needs."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Gpu:
+    name: str
+    description: str
+    backend: str
+    free: int
+    total: int
+    integrated: bool = False
+
+
+@dataclass(frozen=True)
+class Machine:
+    ram: int
+    free_ram: int
+    gpus: tuple[Gpu, ...] = ()
+    # Why there are no GPUs, if there are none.
+    no_gpu_reason: str = ""
+
+    def usable_gpus(self, device: str | None = None) -> list[Gpu]:
+        """The named GPU, or those that the engine would choose."""
+        named = [gpu for gpu in self.gpus if gpu.name == device]
+        return named or [gpu for gpu in self.gpus if not gpu.integrated] or list(self.gpus[:1])
+
+
+@dataclass(frozen=True)
+class Footprint:
+    """What the engine would allocate beside the weights, at each of a few context sizes."""
+
+    contexts: tuple[int, ...]
+    state: tuple[int, ...]
+    compute: tuple[int, ...]
+    compute_without_flash: tuple[int, ...]

@@ -1,0 +1,119 @@
+"""What the user can choose, for a chat, for a model and for the app."""
+
+from dataclasses import asdict, dataclass, field, replace
+from typing import Literal, Self
+
+from desktopchat.core.errors import AppError
+from desktopchat.core.offers import Offer
+
+OWN_TEMPLATE = "Model's own"
+MAX_SEED = 2**32 - 2  # The next value means "random" to the engine.
+SAMPLING_RANGES: dict[str, tuple[float, float]] = {
+    "temperature": (0, 100),
+    "top_k": (0, 1_000_000),
+    "top_p": (0, 1),
+    "min_p": (0, 1),
+    "repeat_penalty": (0.01, 10),
+    "max_tokens": (1, 10_000_000),
+    "seed": (0, MAX_SEED),
+}
+HARDWARE_RANGES: dict[str, tuple[float, float]] = {
+    "gpu_layers": (0, 100_000),
+    "context": (16, 2**24),
+    "threads": (1, 256),
+}
+
+
+def _check_ranges(settings: object, ranges: dict[str, tuple[float, float]]) -> None:
+    for name, (low, high) in ranges.items():
+        if isinstance(value := getattr(settings, name), int | float) and not low <= value <= high:
+            raise AppError(f"The value for {name.replace('_', ' ')} must be between {low:,} and {high:,}.")
+
+
+@dataclass(frozen=True)
+class Sampling:
+    """None leaves a value to the model's file, or else to the app."""
+
+    temperature: float | None = None
+    top_k: int | None = None
+    top_p: float | None = None
+    min_p: float | None = None
+    repeat_penalty: float | None = None
+    max_tokens: int | None = None
+    seed: int | None = None
+
+    def __post_init__(self) -> None:
+        _check_ranges(self, SAMPLING_RANGES)
+
+    def over(self, defaults: Self) -> Self:
+        return replace(defaults, **{name: value for name, value in asdict(self).items() if value is not None})
+
+
+DEFAULT_SAMPLING = Sampling(temperature=0.7, top_k=40, top_p=0.95, min_p=0.05, repeat_penalty=1.0)
+
+
+@dataclass(frozen=True)
+class Hardware:
+    """How a model is loaded. None is automatic."""
+
+    gpu_layers: int | Literal["auto", "all"] = "auto"
+    device: str | None = None
+    context: int | None = None
+    kv_type: Literal["f16", "q8_0", "q4_0"] = "f16"
+    flash_attention: bool | None = None
+    threads: int | None = None
+    experts_on_cpu: bool = False
+
+    def __post_init__(self) -> None:
+        _check_ranges(self, HARDWARE_RANGES)
+
+
+@dataclass(frozen=True)
+class TemplateForm:
+    """A template as its parts, for people who do not write Jinja."""
+
+    system_prefix: str = ""
+    system_suffix: str = "\n\n"
+    user_prefix: str = "User: "
+    user_suffix: str = "\n"
+    assistant_prefix: str = "Assistant: "
+    assistant_suffix: str = "\n"
+    bos_before_user: bool = False
+
+
+@dataclass(frozen=True)
+class Template:
+    name: str
+    source: str
+    stop_texts: tuple[str, ...] = ()
+    form: TemplateForm | None = None
+
+
+@dataclass(frozen=True)
+class ModelSettings:
+    hardware: Hardware = Hardware()
+    template: str = OWN_TEMPLATE
+    # One that shares its name with a bundled template, or with the model's own, is an edit of it.
+    custom_templates: tuple[Template, ...] = ()
+    added_stop_ids: tuple[int, ...] = ()
+    removed_stop_ids: tuple[int, ...] = ()
+    system_prompt: str = ""
+
+
+@dataclass(frozen=True)
+class Preferences:
+    last_model: str = ""
+    last_chat: str = ""
+    opened_models: tuple[str, ...] = ()
+    model_folders: tuple[str, ...] = ()
+    downloads: tuple[Offer, ...] = ()
+    system_presets: dict[str, str] = field(default_factory=dict)
+    read_ahead: bool = True
+    speculate: bool = True
+    context_memory_mb: int = 2000
+    context_disk_mb: int = 8000
+    theme: Literal["system", "light", "dark"] = "system"
+    zoom: int = 0
+    window_geometry: bytes = b""
+    sidebar_open: bool = True
+    panel_open: bool = False

@@ -1,0 +1,57 @@
+"""Where the app reads its bundled files and writes the user's."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+import platformdirs
+
+_PACKAGE = Path(__file__).parent
+# Wheels and frozen apps carry the data inside the package; a checkout has it alongside.
+_BUNDLED = _PACKAGE / "data" if (_PACKAGE / "data").is_dir() else _PACKAGE.parent
+RESOURCES = _BUNDLED / "resources"
+TEMPLATES = _BUNDLED / "templates"
+
+
+@dataclass(frozen=True)
+class Folders:
+    data: Path
+    cache: Path
+    logs: Path
+
+    @classmethod
+    def from_environment(cls) -> Self:
+        if home := os.environ.get("DESKTOPCHAT_HOME"):
+            return cls.under(Path(home).expanduser().absolute())
+        system = platformdirs.PlatformDirs("DesktopChat", appauthor=False)
+        return cls(system.user_data_path, system.user_cache_path, system.user_log_path)
+
+    @classmethod
+    def under(cls, home: Path) -> Self:
+        return cls(home, home / "cache", home / "logs")
+
+    def create(self) -> Self:
+        for folder in (self.data, self.cache, self.logs, self.models, self.contexts, self.running):
+            folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        return self
+
+    @property
+    def database(self) -> Path:
+        return self.data / "chats.sqlite3"
+
+    @property
+    def models(self) -> Path:
+        return self.data / "models"
+
+    @property
+    def contexts(self) -> Path:
+        return self.cache / "contexts"
+
+    @property
+    def hub_token(self) -> Path:
+        return self.data / "hub-token"
+
+    @property
+    def running(self) -> Path:
+        return self.data / "running"

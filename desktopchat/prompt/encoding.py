@@ -1,0 +1,196 @@
+"""From a layout to token ids: markers by id, text as text, and earlier replies as they were generated."""
+
+from bisect import bisect_left, bisect_right
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from itertools import accumulate
+
+from desktopchat.core.chat import Message
+from desktopchat.core.files import valid_unicode
+from desktopchat.core.tokens import Origin, Place, Vocabulary
+from desktopchat.prompt.layout import Layout, Span
+from desktopchat.prompt.markers import Markers
+from desktopchat.prompt.turns import Part
+
+_ASCII_SPACE = " \t\n\r\v\f"
+
+
+@dataclass
+class Prompt:
+    text: str = ""
+    ids: list[int] = field(default_factory=list)
+    origins: bytearray = field(default_factory=bytearray)
+
+    def add(self, ids: Sequence[int], origin: Origin) -> None:
+        self.ids += ids
+        self.origins += bytes([origin]) * len(ids)
+
+    def last_user_text(self) -> range:
+        """The positions of the last run of the user's tokens."""
+        end = self.origins.rfind(Origin.USER) + 1
+        return range(len(self.origins[:end].rstrip(bytes([Origin.USER]))), end)
+
+
+def encode(layout: Layout, vocabulary: Vocabulary) -> Prompt:
+    prompt = Prompt()
+    neighbours = zip([None, *layout.markers], layout.stretches, [*layout.markers, None], strict=True)
+    for before, spans, after in neighbours:
+        _add_stretch(prompt, vocabulary, spans, before, after)
+        if after is not None:
+            prompt.add([after], Origin.TEMPLATE)
+    names = [vocabulary.spelling(marker).text for marker in layout.markers]
+    texts = ("".join(span.text for span in spans) for spans in layout.stretches)
+    prompt.text = "".join(text + name for text, name in zip(texts, [*names, ""], strict=True))
+    return _with_one_bos(prompt, vocabulary)
+
+
+def encode_raw(messages: Sequence[Message], vocabulary: Vocabulary, markers: Markers) -> Prompt:
+    """A prompt with no template. Markers that the user wrote are real; those in attached files are not."""
+    prompt = Prompt()
+
+    def add_text(text: str, origin: Origin, before: int | None = None, after: int | None = None) -> None:
+        text = _trimmed(valid_unicode(text), vocabulary, before, after)
+        prompt.add(vocabulary.encode_text(text, place_after(prompt.ids, vocabulary)), origin)
+
+    for message in messages:
+        if message.reply and generated_here(message.reply.token_ids, message.content, vocabulary):
+            prompt.add(message.reply.token_ids, Origin.EARLIER_REPLY)
+        elif message.role == "assistant":
+            add_text(message.content, Origin.EARLIER_REPLY)
+        else:
+            for attachment in message.attachments:
+                add_text(attachment.text, Origin.USER)
+            texts, ids = markers.split(message.content)
+            for before, text, after in zip([None, *ids], texts, [*ids, None], strict=True):
+                add_text(text, Origin.USER, before, after)
+                prompt.add([] if after is None else [after], Origin.USER)
+    prompt.text = b"".join(vocabulary.spelling(token).piece for token in prompt.ids).decode(errors="replace")
+    return _with_one_bos(prompt, vocabulary)
+
+
+def place_after(ids: Sequence[int], vocabulary: Vocabulary) -> Place:
+    if not ids:
+        return Place.START
+    return Place.AFTER_MARKER if vocabulary.spelling(ids[-1]).kind.is_marker else Place.AFTER_TEXT
+
+
+def generated_here(ids: Sequence[int], text: str, vocabulary: Vocabulary) -> bool:
+    """Whether `ids` hold `text` in this vocabulary. They may be another model's."""
+    return bool(ids) and text in b"".join(_visible_pieces(ids, vocabulary)).decode(errors="replace")
+
+
+def _visible_pieces(ids: Sequence[int], vocabulary: Vocabulary) -> list[bytes]:
+    if ids and not 0 <= min(ids) <= max(ids) < vocabulary.size:
+        return []
+    return [b"" if kind.is_marker else piece for piece, kind in map(vocabulary.spelling, ids)]
+
+
+def _with_one_bos(prompt: Prompt, vocabulary: Vocabulary) -> Prompt:
+    bos = vocabulary.bos
+    if bos is None:
+        return prompt
+    written = leading_bos(prompt.ids, vocabulary)
+    for position in reversed(written):
+        del prompt.ids[position], prompt.origins[position]
+    if written or vocabulary.wants_bos or not prompt.ids:
+        name = vocabulary.spelling(bos).text
+        prompt.text = name + prompt.text.replace(name, "", len(written))
+        prompt.ids.insert(0, bos)
+        prompt.origins.insert(0, Origin.TEMPLATE)
+    return prompt
+
+
+def leading_bos(ids: Sequence[int], vocabulary: Vocabulary) -> list[int]:
+    """The positions of the BOS tokens that only whitespace precedes."""
+    positions = []
+    for position, token in enumerate(ids):
+        if token == vocabulary.bos:
+            positions.append(position)
+        elif vocabulary.spelling(token).piece.strip():
+            break
+    return positions
+
+
+def _trimmed(text: str, vocabulary: Vocabulary, before: int | None, after: int | None) -> str:
+    """Some markers swallow the whitespace beside them, as they did in training."""
+    text = text.lstrip(_ASCII_SPACE) if before in vocabulary.strips_right else text
+    return text.rstrip(_ASCII_SPACE) if after in vocabulary.strips_left else text
+
+
+def _add_stretch(
+    prompt: Prompt, vocabulary: Vocabulary, spans: list[Span], before: int | None, after: int | None
+) -> None:
+    whole = "".join(span.text for span in spans)
+    if not (text := _trimmed(whole, vocabulary, before, after)):
+        return
+    place = Place.START if before is None else Place.AFTER_MARKER
+    # Offsets count the space that the tokenizer puts first, since tokens that the model wrote include it.
+    space = b" " * vocabulary.adds_space(place)
+    data = space + text.encode()
+    swallowed = len(whole) - len(_trimmed(whole, vocabulary, before, None))
+    edges = list(accumulate((len(span.text.encode()) for span in spans), initial=len(space) - swallowed))
+    located = [(start, end, span.part) for start, end, span in zip(edges, edges[1:], spans, strict=False) if span.part]
+
+    def add_text(start: int, end: int) -> None:
+        if end <= (first := start or len(space)):
+            return
+        ids = vocabulary.encode_text(data[first:end].decode(), Place.AFTER_TEXT if start else place)
+        offsets = list(accumulate((len(vocabulary.spelling(token).piece) for token in ids), initial=start))
+        base = len(prompt.ids)
+        prompt.add(ids, Origin.TEMPLATE)
+        for part_start, part_end, part in located:
+            low = max(bisect_right(offsets, part_start) - 1, 0)
+            high = min(bisect_left(offsets, part_end), len(ids))
+            prompt.origins[base + low : base + max(low, high)] = bytes([part.origin]) * (high - low)
+
+    done = 0
+    for start, end, part in located:
+        if part.ids and start >= done and (reused := _generated_ids(part, vocabulary, data, start, end, done)):
+            ids, start, end = reused
+            add_text(done, start)
+            prompt.add(ids, Origin.EARLIER_REPLY)
+            done = end
+    add_text(done, len(data))
+
+
+def _generated_ids(
+    part: Part, vocabulary: Vocabulary, data: bytes, start: int, end: int, floor: int
+) -> tuple[Sequence[int], int, int] | None:
+    """The generated tokens that cover `data[start:end]`, and the bytes that they cover.
+
+    They may reach into whitespace that both sides have, and stop short where the template trimmed a token.
+    """
+    pieces = _visible_pieces(part.ids, vocabulary)
+    generated, core = b"".join(pieces), data[start:end]
+    found = generated.find(core) if part.is_reasoning else generated.rfind(core)
+    if found < 0 or not core:
+        return None
+    shift = start - found
+
+    def shared_space(offset: int) -> bool:
+        return (
+            offset >= shift
+            and data[offset : offset + 1].isspace()
+            and (data[offset : offset + 1] == generated[offset - shift : offset - shift + 1])
+        )
+
+    low, high = start, end
+    while low > floor and shared_space(low - 1):
+        low -= 1
+    while shared_space(high):
+        high += 1
+    offsets = list(accumulate(map(len, pieces), initial=shift))
+    # A cut falls between characters, and markers beyond the text are the template's to write.
+    inner = [index for index, piece in enumerate(pieces) if not piece]
+    low = max([low, *(offsets[index] for index in inner if offsets[index] <= start)])
+    high = min([high, *(offsets[index] for index in inner if offsets[index] >= end)])
+    first, last = bisect_left(offsets, low), bisect_right(offsets, high) - 1
+    while first < last and (not pieces[first] or _continues_character(data, offsets[first])):
+        first += 1
+    while first < last and (not pieces[last - 1] or _continues_character(data, offsets[last])):
+        last -= 1
+    return (part.ids[first:last], offsets[first], offsets[last]) if first < last else None
+
+
+def _continues_character(data: bytes, offset: int) -> bool:
+    return offset < len(data) and data[offset] & 0xC0 == 0x80

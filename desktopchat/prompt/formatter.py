@@ -1,0 +1,159 @@
+"""A model's template, checked and repaired: the one place where messages become token ids."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from desktopchat.core.chat import Chat, Message
+from desktopchat.core.errors import TemplateError
+from desktopchat.core.events import Checked, Finding, Remedy
+from desktopchat.core.files import valid_unicode
+from desktopchat.core.settings import OWN_TEMPLATE, ModelSettings, Template
+from desktopchat.prompt import catalogue
+from desktopchat.prompt.encoding import Prompt, encode, encode_raw, place_after
+from desktopchat.prompt.layout import Renderer
+from desktopchat.prompt.probing import Behaviour, Probe
+from desktopchat.prompt.replies import ReplyParser
+from desktopchat.prompt.turns import to_turns
+
+_CHAT_NAME = re.compile(r"instruct|chat|assistant|(?<![a-z])(it|sft|dpo)(?![a-z])", re.IGNORECASE)
+_BASE_NAME = re.compile(r"(?<![a-z])(base|pt)(?![a-z])", re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class ModelFacts:
+    name: str
+    template_source: str
+    findings: tuple[Finding, ...] = ()
+
+
+class Formatter:
+    def __init__(self, renderer: Renderer, model: ModelFacts, chosen: Template | None) -> None:
+        self._renderer = renderer
+        self._vocabulary = renderer.vocabulary
+        self._model = model
+        self._findings = list(model.findings)
+        self._own = Template(OWN_TEMPLATE, model.template_source)
+        self._behaviour: Behaviour | TemplateError
+        self._turn_end: set[int] = set()
+        self.template = chosen or self._own
+        if not chosen and not self._own.source.strip():
+            self.template = self._guess_for_missing()
+        try:
+            self._behaviour = Probe(renderer, self.template.source).run()
+        except TemplateError as error:
+            self._behaviour = error
+            self._handle_failure(error, repair=not chosen)
+        if isinstance(self._behaviour, Behaviour):
+            self._check(self._behaviour)
+
+    def prompt(self, chat: Chat, messages: Sequence[Message]) -> Prompt:
+        if chat.raw:
+            return encode_raw(messages, self._vocabulary, self._renderer.markers)
+        if isinstance(self._behaviour, TemplateError):
+            raise self._behaviour
+        habits = self._behaviour.habits
+        variables = habits.variables | self._behaviour.thinking.get(chat.thinking, {})
+        turns = to_turns(chat.system_prompt, messages, habits)
+        return encode(self._renderer.layout(self.template.source, turns, variables), self._vocabulary)
+
+    def stop_ids(self, settings: ModelSettings) -> frozenset[int]:
+        added = {token for token in settings.added_stop_ids if 0 <= token < self._vocabulary.size}
+        return (self._vocabulary.eog | self._turn_end | added) - set(settings.removed_stop_ids)
+
+    def ends_turn(self, token: int) -> bool:
+        """Whether a stop token only ends a turn, rather than the whole text."""
+        turn_end = self._behaviour.turn_end if isinstance(self._behaviour, Behaviour) else ()
+        return not turn_end or token in turn_end
+
+    def answer_ids(self, chat: Chat, prompt: Prompt, text: str) -> list[int]:
+        """The ids with which the model would begin an answer with `text`."""
+        lead = self._behaviour.answer_lead if isinstance(self._behaviour, Behaviour) and not chat.raw else ""
+        texts, markers = self._renderer.markers.split(lead)
+        texts[-1] += valid_unicode(text)
+        ids = prompt.ids[-1:]
+        for between, marker in zip(texts, [*markers, None], strict=True):
+            ids += self._vocabulary.encode_text(between, place_after(ids, self._vocabulary))
+            ids += [] if marker is None else [marker]
+        return ids[1:]
+
+    def parser(self, chat: Chat, prompt: Prompt) -> ReplyParser:
+        stop_texts, indent = chat.stop_texts, ""
+        if not chat.raw and isinstance(self._behaviour, Behaviour):
+            stop_texts, indent = stop_texts + self.stop_texts, self._behaviour.reply_indent
+        return ReplyParser(self._vocabulary, self._renderer.markers, prompt, stop_texts, indent, chat.turn_limit > 1)
+
+    @property
+    def stop_texts(self) -> tuple[str, ...]:
+        derived = self._behaviour.turn_end_text if isinstance(self._behaviour, Behaviour) else ""
+        return tuple(dict.fromkeys(filter(None, (*self.template.stop_texts, derived))))
+
+    def report(self, settings: ModelSettings) -> Checked:
+        return Checked(
+            usable=isinstance(self._behaviour, Behaviour),
+            template=self.template,
+            own_template=self._own,
+            findings=tuple(self._findings),
+            stop_ids={token: self._vocabulary.spelling(token).text for token in sorted(self.stop_ids(settings))},
+            stop_texts=self.stop_texts,
+            thinking_options=tuple(self._behaviour.thinking) if isinstance(self._behaviour, Behaviour) else (),
+            markers=self._vocabulary.markers,
+        )
+
+    def _guess_for_missing(self) -> Template:
+        name = self._model.name
+        guess = catalogue.guess(self._vocabulary.markers, name)
+        if guess and not _BASE_NAME.search(name):
+            message = f"This file has no chat template, so {guess.template} is used, a guess from {guess.evidence}"
+            if guess.evidence == "its name" or _CHAT_NAME.search(name):
+                finding = Finding("no-template", f"{message}.", repaired=True)
+            else:
+                message += "; if it is a base model, raw completion suits it better."
+                finding = Finding("no-template", message, repaired=True, remedy=Remedy.RAW_COMPLETION)
+            self._findings.append(finding)
+            return catalogue.bundled(guess.template)
+        if _CHAT_NAME.search(name) and not _BASE_NAME.search(name):
+            message = "This file has no chat template and nothing shows which it needs, so plain is used as a guess."
+            self._findings.append(Finding("no-template", message, remedy=Remedy.EDIT_TEMPLATE))
+        else:
+            message = "This file has no chat template and looks like a base model, which suits raw completion."
+            self._findings.append(Finding("no-template", message, remedy=Remedy.RAW_COMPLETION))
+        return catalogue.bundled(catalogue.PLAIN)
+
+    def _handle_failure(self, error: TemplateError, repair: bool) -> None:
+        if not repair:
+            self._findings.append(Finding("template-error", str(error), remedy=Remedy.EDIT_TEMPLATE))
+            return
+        guess = catalogue.guess(self._vocabulary.markers, self._model.name)
+        self.template = catalogue.bundled(guess.template if guess else catalogue.PLAIN)
+        self._behaviour = Probe(self._renderer, self.template.source).run()
+        message = f"{str(error).removesuffix('.')}; {self.template.name} is used in its place, as a guess."
+        self._findings.append(Finding("template-error", message, repaired=bool(guess), remedy=Remedy.EDIT_TEMPLATE))
+
+    def _check(self, behaviour: Behaviour) -> None:
+        if behaviour.foreign_markers:
+            self._findings.append(self._foreign_finding(behaviour.foreign_markers))
+        if behaviour.doubles_bos:
+            message = "The template writes BOS twice, so one is left out."
+            self._findings.append(Finding("double-bos", message, repaired=True))
+        if behaviour.turn_end and self._vocabulary.eog.isdisjoint(behaviour.turn_end):
+            token = behaviour.turn_end[-1]
+            self._turn_end = {token}
+            name = self._vocabulary.spelling(token).text
+            message = f"The template ends a turn with {name} ({token}), which is no end token here, so it was added."
+            self._findings.append(Finding("turn-end-not-eog", message, repaired=True))
+        if not behaviour.habits.takes_system:
+            message = "The template has no system role, so a system prompt goes at the start of the first message."
+            self._findings.append(Finding("system-unsupported", message, repaired=True))
+
+    def _foreign_finding(self, names: Sequence[str]) -> Finding:
+        message = f"The template writes {' and '.join(names[:2])}, which this model reads as ordinary text"
+        markers, own = self._vocabulary.markers, self._own.source
+        if own.strip() and own != self.template.source and not any(name in own for name in names):
+            better, label = OWN_TEMPLATE, "its own template"
+        else:
+            better = label = catalogue.best_fit(markers, self._model.name)
+        if better == self.template.name:
+            return Finding("foreign-markers", f"{message}.", remedy=Remedy.EDIT_TEMPLATE)
+        message += f"; {label} fits it better."
+        return Finding("foreign-markers", message, remedy=Remedy.USE_TEMPLATE, template=better)

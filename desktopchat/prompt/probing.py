@@ -1,0 +1,141 @@
+"""Learns how a template behaves by rendering small chats with it."""
+
+import re
+from dataclasses import dataclass
+from datetime import date
+from os.path import commonprefix
+
+from desktopchat.core.errors import TemplateError
+from desktopchat.prompt.layout import Renderer
+from desktopchat.prompt.turns import Habits
+
+_SYSTEM = {"role": "system", "content": "Probe0"}
+_USER = {"role": "user", "content": "Probe1"}
+_REPLY = {"role": "assistant", "content": "Probe2"}
+_NEXT_USER = {"role": "user", "content": "Probe3"}
+_REASONED_REPLY = {**_REPLY, "reasoning_content": "Probe4", "thinking": "Probe4"}
+_EFFORTS = ("no_think", "none", "minimal", "low", "medium", "high", "max")
+_MARKER_SHAPED = re.compile(r"<[|｜][^<>\s]+>|<[^<>\s]+[|｜]>|<(?:start|end)_of_turn>|</?s>|<[be]os>|<seed:[be]os>")
+# Zephyr's roles look like markers, but its models were trained on them as text.
+_TEXT_BY_DESIGN = {"<|system|>", "<|user|>", "<|assistant|>"}
+
+
+@dataclass(frozen=True)
+class Behaviour:
+    habits: Habits
+    # The variables behind each choice of the thinking switch.
+    thinking: dict[str, dict[str, object]]
+    # Markers that close an assistant's turn, and the text that does so if none does.
+    turn_end: tuple[int, ...]
+    turn_end_text: str
+    # Whitespace that the template writes before a reply, which the model then has to generate.
+    reply_indent: str
+    # What goes between the prompt and an answer that skips the reasoning.
+    answer_lead: str
+    foreign_markers: tuple[str, ...]
+    doubles_bos: bool
+
+
+class Probe:
+    def __init__(self, renderer: Renderer, source: str) -> None:
+        self._renderer = renderer
+        self._source = source
+        self._variables: dict[str, object] = {}
+
+    def run(self) -> Behaviour:
+        """Raises TemplateError unless the template can write a plain chat."""
+        chat = self._first_chat()
+        habits = Habits(
+            self._variables,
+            takes_system=self._keeps(_SYSTEM, _USER) and self._keeps(_SYSTEM, _USER, _REPLY, _NEXT_USER),
+            takes_later_system=self._keeps(_USER, _REPLY, _SYSTEM, _NEXT_USER),
+            takes_repeated_roles=self._keeps(_USER, _NEXT_USER),
+            takes_opening_reply=self._keeps(_REPLY, _USER),
+            takes_speakers="Probe5" in self._attempt(_USER, {**_REPLY, "role": "Probe5"}, _NEXT_USER),
+        )
+        opening = self._render(_USER)
+        between = _between(chat, _REPLY, _NEXT_USER)
+        turn_end = self._turn_end(chat, between)
+        foreign = self._foreign(chat + self._attempt(_SYSTEM, _USER), ends_on_marker=bool(turn_end))
+        first_foreign = _MARKER_SHAPED.match(between.lstrip())
+        indent = chat.partition(_REPLY["content"])[0].removeprefix(opening)
+        lead = self._attempt(_USER, _REPLY, add_generation_prompt=False).partition(_REPLY["content"])[0]
+        texts, markers = self._renderer.markers.split(opening)
+        bos = self._renderer.vocabulary.bos
+        return Behaviour(
+            habits,
+            self._thinking(),
+            turn_end,
+            "" if turn_end else first_foreign[0] if first_foreign else between.rstrip(),
+            indent if indent.isspace() else "",
+            lead.removeprefix(opening) if lead.startswith(opening) else "",
+            foreign,
+            doubles_bos=markers[:2] == [bos, bos] and not "".join(texts[:2]).strip(),
+        )
+
+    def _render(self, *messages: dict[str, str], **variables: object) -> str:
+        return self._renderer.text(self._source, messages, self._variables | variables)
+
+    def _attempt(self, *messages: dict[str, str], **variables: object) -> str:
+        try:
+            return self._render(*messages, **variables)
+        except TemplateError as error:
+            if error.runaway:
+                raise
+            return ""
+
+    def _keeps(self, *messages: dict[str, str]) -> bool:
+        text = self._attempt(*messages)
+        return all(message["content"] in text for message in messages)
+
+    def _first_chat(self) -> str:
+        if not self._attempt(_USER):
+            # Tool-use templates loop over their tools without asking whether there are any.
+            self._variables = {"tools": [], "functions": "[]", "datetime": date.today().isoformat()}
+            if not self._attempt(_USER):
+                self._variables = {}
+        opening, chat = self._render(_USER), self._render(_USER, _REPLY, _NEXT_USER)
+        if _USER["content"] not in opening or _NEXT_USER["content"] not in chat:
+            raise TemplateError("it leaves the user's message out, so it is not a chat template")
+        return chat
+
+    def _turn_end(self, chat: str, between: str) -> tuple[int, ...]:
+        def markers_in(text: str) -> list[int]:
+            return self._renderer.markers.split(text)[1]
+
+        vocabulary = self._renderer.vocabulary
+        ending = self._attempt(_USER, _REASONED_REPLY, add_generation_prompt=False)
+        final, middle = markers_in(ending.partition(_REPLY["content"])[2]), markers_in(between)
+        start = markers_in(chat.partition(_USER["content"])[0])
+        # What opens the first turn opens the next one too, and so is past the end of this one.
+        opener = next((marker for marker in start if marker != vocabulary.bos), None)
+        shared = list(commonprefix([final, middle]))  # type: ignore[arg-type]
+        closing = shared[: shared.index(opener)] if opener in shared else shared
+        if not closing and not _MARKER_SHAPED.match(self._renderer.markers.split(between)[0][0].lstrip()):
+            closing = (final or middle)[:1]
+        # gpt-oss closes its reasoning with a token that closes turns too; the reply must go on there.
+        inside = markers_in(_between(ending, {"content": "Probe4"}, _REPLY))
+        return tuple(marker for marker in closing if marker not in inside)
+
+    def _foreign(self, text: str, ends_on_marker: bool) -> tuple[str, ...]:
+        spelled = _MARKER_SHAPED.findall(" ".join(self._renderer.markers.split(text)[0]))
+        return tuple(name for name in dict.fromkeys(spelled) if not (ends_on_marker and name in _TEXT_BY_DESIGN))
+
+    def _thinking(self) -> dict[str, dict[str, object]]:
+        options: dict[str, dict[str, object]] = {}
+        for name in ("enable_thinking", "thinking", "reasoning"):
+            if name in self._source and not options:
+                on, off = (self._attempt(_USER, **{name: value}) for value in (True, False))
+                if on and off and on != off:
+                    options = {"on": {name: True}, "off": {name: False}}
+        if "reasoning_effort" in self._source:
+            base = options.get("on", {})
+            levels = [level for level in _EFFORTS if level in ("low", "medium", "high") or f"'{level}'" in self._source]
+            texts = {level: self._attempt(_USER, **base, reasoning_effort=level) for level in levels}
+            if len(set(texts.values()) - {""}) > 1:
+                options |= {level: {**base, "reasoning_effort": level} for level, text in texts.items() if text}
+        return options
+
+
+def _between(text: str, first: dict[str, str], second: dict[str, str]) -> str:
+    return text.partition(first["content"])[2].partition(second["content"])[0]

@@ -1,0 +1,115 @@
+"""The process in which templates run: one JSON request a line in, two JSON lines out.
+
+The first line maps the compiled code back to template lines. The second has the text or the error.
+A template that overruns its time gets a traceback in its place, and the process ends.
+"""
+
+import faulthandler
+import json
+import sys
+import traceback
+from collections.abc import Callable
+from datetime import datetime
+from functools import lru_cache
+from typing import Any, NoReturn
+
+import jinja2
+from jinja2 import nodes
+from jinja2.ext import Extension, loopcontrols
+from jinja2.parser import Parser
+from jinja2.sandbox import ImmutableSandboxedEnvironment, SecurityError
+
+_MEMORY_BYTES = 2 << 30
+_OUTPUT_ALLOWANCE = 1_000_000
+
+
+class _GenerationTag(Extension):
+    """`{% generation %}` marks what to train on; in a prompt it stands for its body."""
+
+    tags = {"generation"}  # noqa: RUF012
+
+    def parse(self, parser: Parser) -> nodes.Node:
+        line = next(parser.stream).lineno
+        return nodes.Scope(parser.parse_statements(("name:endgeneration",), drop_needle=True), lineno=line)
+
+
+class _Environment(ImmutableSandboxedEnvironment):
+    # Intercepted operators are not folded while compiling, where an overrun would have no line.
+    intercepted_binops = frozenset({"*", "**"})
+
+    def unsafe_undefined(self, obj: Any, attribute: str) -> jinja2.Undefined:
+        if attribute.startswith("_"):
+            raise SecurityError(f"it reaches for Python internals ({attribute})")
+        return super().unsafe_undefined(obj, attribute)
+
+
+def _raise_exception(message: object) -> NoReturn:
+    raise jinja2.TemplateError(str(message))
+
+
+def _to_json(value: object, ensure_ascii: bool = False, indent: int | None = None, **options: Any) -> str:
+    return json.dumps(value, ensure_ascii=ensure_ascii, indent=indent, **options)
+
+
+@lru_cache(maxsize=16)
+def _compile(source: str) -> jinja2.Template:
+    environment = _Environment(
+        trim_blocks=True, lstrip_blocks=True, optimized=False, extensions=[_GenerationTag, loopcontrols]
+    )
+    environment.filters["tojson"] = _to_json
+    environment.globals["raise_exception"] = _raise_exception
+    environment.globals["strftime_now"] = lambda pattern: datetime.now().strftime(pattern)
+    return environment.from_string(source)
+
+
+def _render(template: jinja2.Template, variables: dict[str, Any], limit: int) -> str:
+    chunks, length = [], 0
+    stream = template.root_render_func(template.new_context(variables))
+    try:
+        for chunk in stream:
+            chunks.append(chunk)
+            length += len(chunk)
+            if length > limit:
+                # Thrown into the template, so that the traceback has its line.
+                stream.throw(OverflowError(f"it writes more than {limit:,} characters"))  # type: ignore[attr-defined]
+    except Exception:
+        template.environment.handle_exception()
+    return "".join(chunks)
+
+
+def _describe(error: Exception) -> dict[str, Any]:
+    if isinstance(error, jinja2.TemplateSyntaxError):
+        return {"error": error.message, "line": error.lineno}
+    lines = [frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == "<template>"]
+    reason = "it needs too much memory" if isinstance(error, MemoryError) else str(error)[:300]
+    return {"error": reason or type(error).__name__, "line": lines[-1] if lines else None}
+
+
+def _serve(line: bytes, send: Callable[[object], None]) -> None:
+    request = json.loads(line)
+    # This watchdog is a C thread, so it fires even while Python is stuck in one long operation.
+    faulthandler.dump_traceback_later(request["seconds"], file=sys.stdout, exit=True)
+    template = None
+    try:
+        template = _compile(request["source"])
+        send(template.debug_info)
+        answer = {"text": _render(template, request["variables"], _OUTPUT_ALLOWANCE + 4 * len(line))}
+    except Exception as error:
+        if template is None:
+            send([])
+        answer = _describe(error)
+    faulthandler.cancel_dump_traceback_later()
+    send(answer)
+
+
+def main() -> None:
+    if sys.platform == "linux":
+        import resource
+
+        resource.setrlimit(resource.RLIMIT_DATA, (_MEMORY_BYTES, _MEMORY_BYTES))
+    for line in sys.stdin.buffer:
+        _serve(line, lambda value: print(json.dumps(value), flush=True))
+
+
+if __name__ == "__main__":
+    main()
