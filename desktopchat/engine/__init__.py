@@ -1,0 +1,1 @@
+"""Inference. The only package that imports llama_cpp; it knows nothing of Qt."""

@@ -1,0 +1,53 @@
+from ctypes import POINTER, byref, c_char_p, c_int, c_size_t, c_void_p
+
+import psutil
+
+from desktopchat.core.machine import Gpu, Machine
+from desktopchat.engine import native
+from desktopchat.engine.native import ggml
+
+_GPU, _INTEGRATED_GPU = 1, 2
+
+
+def survey() -> Machine:
+    native.start()
+    count = ggml("ggml_backend_dev_count", c_size_t)()
+    devices = [ggml("ggml_backend_dev_get", c_void_p, c_size_t)(index) for index in range(count)]
+    gpus = tuple(gpu for device in devices if (gpu := _as_gpu(device)))
+    registries = (ggml("ggml_backend_reg_get", c_void_p, c_size_t)(n) for n in range(_registry_count()))
+    backends = {_text("ggml_backend_reg_name", registry) for registry in registries} - {"CPU", "BLAS", "RPC"}
+    # A backend whose driver is missing cannot load, but its library is still there.
+    capable = backends or any(native.llama._base_path.glob("*ggml-vulkan*"))
+    reason = "no GPU was found on this machine" if capable else "this build of the engine has no GPU support"
+    memory = psutil.virtual_memory()
+    return Machine(memory.total, memory.available, gpus, "" if gpus else reason)
+
+
+def handle_of(gpu: Gpu) -> int:
+    return int(ggml("ggml_backend_dev_by_name", c_void_p, c_char_p)(gpu.name.encode()))
+
+
+def _registry_count() -> int:
+    return int(ggml("ggml_backend_reg_count", c_size_t)())
+
+
+def _text(function: str, handle: int) -> str:
+    return str(ggml(function, c_char_p, c_void_p)(handle).decode(errors="replace"))
+
+
+def _as_gpu(device: int) -> Gpu | None:
+    kind = ggml("ggml_backend_dev_type", c_int, c_void_p)(device)
+    if kind not in (_GPU, _INTEGRATED_GPU):
+        return None
+    free, total = c_size_t(), c_size_t()
+    ggml("ggml_backend_dev_memory", None, c_void_p, POINTER(c_size_t), POINTER(c_size_t))(
+        device, byref(free), byref(total)
+    )
+    return Gpu(
+        name=_text("ggml_backend_dev_name", device),
+        description=_text("ggml_backend_dev_description", device),
+        backend=_text("ggml_backend_reg_name", ggml("ggml_backend_dev_backend_reg", c_void_p, c_void_p)(device)),
+        free=free.value,
+        total=total.value,
+        integrated=kind == _INTEGRATED_GPU,
+    )

@@ -1,0 +1,70 @@
+"""Loads a model's weights, or only its vocabulary."""
+
+import ctypes
+import os
+import re
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+from desktopchat.core.errors import Cancelled, ModelError
+from desktopchat.core.machine import Gpu
+from desktopchat.engine import devices, native
+from desktopchat.engine.native import llama
+from desktopchat.library.model_file import EXPERT_TENSORS, ModelFile
+
+
+class _BufferOverride(ctypes.Structure):
+    _fields_ = (("pattern", ctypes.c_char_p), ("buffer_type", ctypes.c_void_p))
+
+
+class Weights:
+    def __init__(
+        self,
+        file: ModelFile,
+        gpus: Sequence[Gpu] = (),
+        gpu_layers: int = 0,
+        experts_on_cpu: bool = False,
+        keep_going: Callable[[float], bool] = lambda _fraction: True,
+        **options: Any,
+    ) -> None:
+        """`keep_going` is told the progress, and cancels the load by returning False."""
+        native.start()
+        parameters = llama.llama_model_default_params()
+        parameters.n_gpu_layers = gpu_layers
+        for name, value in options.items():
+            # ctypes would accept a misspelt field in silence.
+            getattr(parameters, name)
+            setattr(parameters, name, value)
+        # The engine keeps these pointers. Each array ends with a zeroed entry.
+        self._devices = (ctypes.c_void_p * (len(gpus) + 1))(*map(devices.handle_of, gpus))
+        self._overrides = (llama.llama_model_kv_override * 2)()
+        self._expert_buffers = (_BufferOverride * 2)()
+        self._progress = llama.llama_progress_callback(lambda fraction, _data: keep_going(fraction))
+        parameters.devices = ctypes.addressof(self._devices)
+        parameters.progress_callback = self._progress
+        if file.pre_tokenizer_repair:
+            self._overrides[0].tag = llama.LLAMA_KV_OVERRIDE_TYPE_STR
+            self._overrides[0].key = b"tokenizer.ggml.pre"
+            self._overrides[0].value.val_str = file.pre_tokenizer_repair.encode()
+            parameters.kv_overrides = self._overrides
+        if experts_on_cpu and gpus:
+            cpu = native.ggml("ggml_backend_cpu_buffer_type", ctypes.c_void_p)()
+            self._expert_buffers[0] = _BufferOverride(EXPERT_TENSORS.encode(), cpu)
+            parameters.tensor_buft_overrides = ctypes.addressof(self._expert_buffers)
+        with native.listening() as self.log:
+            self.handle: int = llama.llama_model_load_from_file(os.fsencode(file.path), parameters)
+        if not self.handle:
+            if not keep_going(0):
+                raise Cancelled
+            name, advice = Path(file.path).name, ""
+            if file.is_ollama_blob:
+                name, advice = file.name, "; Ollama keeps some models in a layout of its own, so download a GGUF of it"
+            raise ModelError(f"{name} cannot be loaded: {self.log.reason}{advice}.")
+        offloaded = re.search(r"offloaded (\d+)/", "".join(self.log.lines))
+        self.gpu_layers = int(offloaded[1]) if offloaded and gpus else 0
+
+    def close(self) -> None:
+        if self.handle:
+            llama.llama_model_free(self.handle)
+            self.handle = 0

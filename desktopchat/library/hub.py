@@ -1,0 +1,140 @@
+"""Talks to Hugging Face, or to the hub that HF_ENDPOINT names. Nothing here runs unless the user asks."""
+
+import logging
+import os
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from urllib.parse import unquote, urlsplit
+
+os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
+
+import httpx2
+import huggingface_hub as hf
+from huggingface_hub import errors
+from huggingface_hub.utils import build_hf_headers, hf_raise_for_status  # type: ignore[attr-defined]
+
+from desktopchat.core.errors import AppError, Unreachable
+from desktopchat.core.files import is_safe_file_name
+from desktopchat.core.offers import Offer, RemoteFile, Repository, SearchHit
+from desktopchat.library.offers import offers_in
+
+_PUBLIC_HUB = "https://huggingface.co"
+_TOKEN_ADVICE = "add an access token under Models > Get models, or set HF_TOKEN"
+_SEARCH_RESULTS = 40
+TIMEOUT_SECONDS = 20.0
+
+
+def _endpoint() -> str:
+    return (os.environ.get("HF_ENDPOINT") or _PUBLIC_HUB).rstrip("/")
+
+
+def _before_request(request: httpx2.Request) -> None:
+    if hf.constants.is_offline_mode():
+        raise AppError("Downloads are switched off by HF_HUB_OFFLINE: unset it and try again.")
+    # The library lists files with no time limit, and follows a next-page link to any host.
+    request.extensions["timeout"] = httpx2.Timeout(TIMEOUT_SECONDS).as_dict()
+    hub = httpx2.URL(_endpoint())
+    if (request.url.scheme, request.url.host, request.url.port) != (hub.scheme, hub.host, hub.port):
+        request.headers.pop("authorization", None)
+
+
+def _after_response(response: httpx2.Response) -> None:
+    # Raised here, because the library would sleep through these for minutes.
+    if response.status_code == 429:
+        raise AppError(f"The hub is rate-limiting this address: wait a few minutes, or {_TOKEN_ADVICE}.")
+    if response.status_code >= 500:
+        raise Unreachable(f"The hub has a problem of its own (HTTP {response.status_code}): try again later.")
+
+
+hf.set_client_factory(
+    lambda: httpx2.Client(
+        follow_redirects=True, event_hooks={"request": [_before_request], "response": [_after_response]}
+    )
+)
+logging.getLogger("huggingface_hub").setLevel(logging.CRITICAL)
+
+
+def parse_reference(text: str) -> tuple[str, str] | None:
+    """The repository and any file or quantisation in a pasted name or address; None for words to search for."""
+    text = text.strip()
+    if re.match(r"(www\.)?(hf|huggingface)\.co/", text, re.IGNORECASE):
+        text = f"https://{text}"
+    if "://" in text:
+        address = urlsplit(text)
+        if address.hostname not in ("huggingface.co", "www.huggingface.co", "hf.co", urlsplit(_endpoint()).hostname):
+            raise AppError("Only addresses on Hugging Face can be downloaded.")
+        text = unquote(address.path).strip("/")
+    match = re.fullmatch(r"([\w.-]+/[\w.-]+)(?::(\S+)|/(?:blob|resolve)/[^/]+/(.+)|/tree/.*|/)?", text, re.ASCII)
+    if not match or not all(map(is_safe_file_name, match[1].split("/"))):
+        return None
+    return match[1], match[2] or match[3] or ""
+
+
+class Hub:
+    def __init__(self, token_file: Path) -> None:
+        saved = token_file.read_text("utf-8").strip() if token_file.is_file() else ""
+        token = saved or hf.get_token() or ""
+        # An error about a malformed header would quote it.
+        if not re.fullmatch(r"[!-~]*", token):
+            raise AppError("The access token holds characters that no token has: paste it again.")
+        self._token = token or False
+        self._api = hf.HfApi(endpoint=_endpoint(), token=self._token)
+
+    def search(self, words: str) -> list[SearchHit]:
+        with _explaining(""):
+            models = self._api.list_models(
+                filter="gguf", search=words, sort="downloads", limit=_SEARCH_RESULTS, expand=["gated", "downloads"]
+            )
+            return [SearchHit(model.id, model.downloads or 0, bool(model.gated)) for model in models]
+
+    def repository(self, name: str) -> Repository:
+        with _explaining(name):
+            info = self._api.model_info(name)
+            revision = info.sha or "main"
+            files = [
+                RemoteFile(entry.path, entry.size, entry.lfs.sha256.lower() if entry.lfs else None)
+                for entry in self._api.list_repo_tree(name, recursive=True, revision=revision)
+                if isinstance(entry, hf.RepoFile)
+            ]
+        if not (offers := offers_in(name, revision, files)):
+            raise AppError(f"{name} has no GGUF or safetensors model: search for a GGUF version of it.")
+        tagged = (tag.removeprefix("license:") for tag in info.tags or () if tag.startswith("license:"))
+        licence = next(tagged, "") or str((info.card_data and info.card_data.license) or "")
+        return Repository(name, licence, bool(info.gated), offers)
+
+    @contextmanager
+    def stream(self, offer: Offer, file: RemoteFile, start: int) -> Iterator[httpx2.Response]:
+        """Asks for the file from byte `start`. The server may send all of it anyway."""
+        url = hf.hf_hub_url(offer.repository, file.path, revision=offer.revision, endpoint=_endpoint())
+        headers = build_hf_headers(token=self._token) | {"Accept-Encoding": "identity"}
+        headers |= {"Range": f"bytes={start}-"} if start else {}
+        with _explaining(offer.repository), hf.get_session().stream("GET", url, headers=headers) as response:
+            if response.status_code != 416:
+                hf_raise_for_status(response)
+            yield response
+
+
+@contextmanager
+def _explaining(repository: str) -> Iterator[None]:
+    """The library's own messages quote signed addresses, so none of their text is passed on."""
+    try:
+        yield
+    except errors.GatedRepoError:
+        message = f"{repository} is gated: accept its terms at {_endpoint()}/{repository}, then {_TOKEN_ADVICE}."
+        raise AppError(message) from None
+    except (errors.RepositoryNotFoundError, errors.HFValidationError):
+        raise AppError(f"{repository} was not found: check its name or, if it is private, {_TOKEN_ADVICE}.") from None
+    except (errors.RemoteEntryNotFoundError, errors.RevisionNotFoundError):
+        raise AppError(f"That file is no longer in {repository}: look the repository up again.") from None
+    except errors.HfHubHTTPError as error:
+        status = error.response.status_code
+        advice = f"if the model is gated or private, {_TOKEN_ADVICE}" if status in (401, 403) else "check the name"
+        raise AppError(f"The hub refused {repository or 'the search'} (HTTP {status}): {advice}.") from None
+    except httpx2.HTTPError as error:
+        kind = "stalled" if isinstance(error, httpx2.TimeoutException) else "failed"
+        message = f"The connection to {urlsplit(_endpoint()).hostname} {kind}: check that you are online and try again."
+        raise Unreachable(message) from None
+    except (ValueError, KeyError, TypeError, AttributeError):
+        raise AppError("The hub's answer could not be read: check for a login page on this network.") from None

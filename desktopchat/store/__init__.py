@@ -1,0 +1,1 @@
+"""Everything the user keeps, in one SQLite database."""
