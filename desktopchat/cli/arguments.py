@@ -1,0 +1,109 @@
+import argparse
+import os
+from collections.abc import Callable
+from pathlib import Path
+
+from desktopchat import __version__
+from desktopchat.core.settings import HARDWARE_RANGES, SAMPLING_RANGES
+
+EXPORT_FORMATS = ("json", "markdown", "html", "pdf", "openai", "sharegpt", "tokens")
+_TEMPLATE_HELP = "a bundled template's name, or a Jinja file, in place of the model's own"
+
+
+def _number(setting: str, kind: type[int] | type[float]) -> Callable[[str], float]:
+    low, high = (SAMPLING_RANGES | HARDWARE_RANGES | {"turns": (1, 1000)})[setting]
+
+    def number(text: str) -> float:
+        if not low <= (value := kind(text)) <= high:
+            raise argparse.ArgumentTypeError(f"must be between {low:,} and {high:,}")
+        return value
+
+    return number
+
+
+def layers(text: str) -> float | str:
+    return text.lower() if text.lower() in ("auto", "all") else _number("gpu_layers", int)(text)
+
+
+def _text(value: str) -> str:
+    try:
+        value.encode()
+    except UnicodeError:
+        raise argparse.ArgumentTypeError("is not valid UTF-8") from None
+    return value
+
+
+def _path(value: str) -> Path:
+    # Not resolved: the parts of a split model are found by name, and caches link to nameless blobs.
+    return Path(os.path.abspath(Path(_text(value)).expanduser()))  # noqa: PTH100
+
+
+def parse(argv: list[str]) -> argparse.Namespace:
+    parser = argparse.ArgumentParser(
+        prog="desktopchat",
+        usage="desktopchat [MODEL]\n       desktopchat COMMAND ...",
+        description="Chat with GGUF models on your own machine. With no command, opens the window.",
+    )
+    parser.add_argument("--version", action="version", version=f"DesktopChat {__version__}")
+    commands = parser.add_subparsers(title="commands", prog="desktopchat", metavar="", required=True)
+
+    def command(name: str, module: str, function: str, about: str) -> argparse.ArgumentParser:
+        added = commands.add_parser(name, help=about, description=about.capitalize() + ".")
+        added.set_defaults(module=module, function=function)
+        return added
+
+    window = command("open", "window", "open_window", "open the window (the default)")
+    window.add_argument("file", nargs="?", type=_path, metavar="MODEL")
+
+    ask = command("ask", "ask", "ask", "run one turn, stream the answer and save the chat")
+    ask.add_argument("message", type=_text, help="- reads it from standard input")
+    ask.add_argument("--model", type=_path, metavar="PATH", help="default: the model last used in the window")
+    ask.add_argument("--chat", type=_text, metavar="ID", help="continue this chat, with its own model and settings")
+    system = ask.add_mutually_exclusive_group()
+    system.add_argument("--system", type=_text, metavar="TEXT")
+    system.add_argument("--system-file", type=Path, metavar="FILE")
+    ask.add_argument("--gpu-layers", type=layers, metavar="auto|all|N")
+    for name in ("context", "threads", "max_tokens", "seed", "top_k"):
+        ask.add_argument(f"--{name.replace('_', '-')}", type=_number(name, int), metavar="N")
+    for name in ("temperature", "top_p", "min_p", "repeat_penalty"):
+        ask.add_argument(f"--{name.replace('_', '-')}", type=_number(name, float), metavar="X")
+    ask.add_argument("--stop", action="append", type=_text, metavar="TEXT", help="stop at this text; repeatable")
+    ask.add_argument("--grammar", type=Path, metavar="FILE", help="a GBNF grammar that the answer must follow")
+    ask.add_argument("--raw", action="store_true", default=None, help="no template; markers are real tokens")
+    ask.add_argument("--turns", type=_number("turns", int), metavar="N", help="go on for up to N turns")
+
+    prompt = command("prompt", "inspect", "prompt", "show the prompt for a JSON list of messages")
+    prompt.add_argument("file", type=Path, help='a list of {"role", "content"}; - reads standard input')
+    prompt.add_argument("--model", type=_path, required=True, metavar="PATH")
+
+    check = command("check", "inspect", "check", "check a model file and its template")
+    check.add_argument("model", type=_path)
+
+    for each in (ask, prompt):
+        each.add_argument("--thinking", metavar="CHOICE", help="on, off or an effort level, if the template has them")
+    for each in (ask, prompt, check):
+        each.add_argument("--template", metavar="NAME|FILE", help=_TEMPLATE_HELP)
+        each.add_argument("--json", action="store_true", help="print one JSON object")
+
+    download = command("download", "download", "download", "download a model and print its path")
+    download.add_argument("repository", metavar="REPO", help="a name, an address, or a local folder of safetensors")
+    download.add_argument("file", nargs="?", metavar="FILE", help="a file or a quantisation; default: the recommended")
+
+    export = command("export", "transfer", "export", "write chats to standard output or a file")
+    export.add_argument("chats", nargs="*", type=_text, metavar="CHAT", help="default: all")
+    export.add_argument("--format", required=True, type=str.lower, choices=EXPORT_FORMATS)
+    export.add_argument("--output", "-o", type=Path, metavar="FILE")
+
+    command("import", "transfer", "import_chats", "import chats, recognising the format").add_argument(
+        "files", nargs="+", type=Path, metavar="FILE"
+    )
+    command("list", "transfer", "list_chats", "list the chats' ids and titles")
+    command("self-test", "window", "self_test", "prove that this installation works").add_argument(
+        "--report", type=Path, metavar="FILE", help="default: self-test.txt in the log folder"
+    )
+
+    if not argv or (argv[0] not in commands.choices and not argv[0].startswith("-")):
+        if argv and argv[0].isalpha() and not Path(argv[0]).exists():
+            parser.error(f"{argv[0]} is neither a command nor a file")
+        argv = ["open", *argv]
+    return parser.parse_args(argv)

@@ -1,0 +1,42 @@
+import sys
+import time
+from argparse import Namespace
+from pathlib import Path
+
+from desktopchat.core.errors import AppError
+from desktopchat.core.stopping import StopFlag
+from desktopchat.core.units import format_bytes
+from desktopchat.engine import devices
+from desktopchat.library import offers
+from desktopchat.library.convert import convert_folder
+from desktopchat.library.download import Download, Progress
+from desktopchat.library.hub import Hub, parse_reference
+from desktopchat.paths import Folders
+
+
+def download(arguments: Namespace, folders: Folders) -> int:
+    if (Path(arguments.repository) / "config.json").is_file():
+        print(convert_folder(Path(arguments.repository), folders.models, lambda _fraction: None, StopFlag()))
+        return 0
+    if not (reference := parse_reference(arguments.repository)):
+        raise AppError(f"{arguments.repository} is not a repository: give one as owner/name, or its address.")
+    hub = Hub(folders.hub_token)
+    repository = hub.repository(reference[0])
+    wanted = arguments.file or reference[1]
+    offer = offers.choose(repository, wanted) if wanted else offers.recommended(repository.offers, devices.survey())
+    shown_at = 0.0
+
+    def show(progress: Progress) -> None:
+        nonlocal shown_at
+        if sys.stderr.isatty() and time.monotonic() - shown_at > 0.2:
+            shown_at = time.monotonic()
+            line = f"{progress.stage} {offer.name} ({format_bytes(offer.size)}): {progress.done / progress.total:.0%}"
+            print(f"\r{line:<79}", end="", file=sys.stderr, flush=True)
+
+    try:
+        path = Download(offer, folders.models).run(hub, show, StopFlag())
+    finally:
+        if shown_at:
+            print(file=sys.stderr)
+    print(path)
+    return 0

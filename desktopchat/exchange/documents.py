@@ -1,0 +1,63 @@
+"""A chat's current branch as something to read: Markdown, or HTML with no script."""
+
+import re
+from collections.abc import Iterable, Iterator
+from html import escape
+
+from desktopchat.core.chat import Message
+from desktopchat.core.tree import WholeChat
+from desktopchat.paths import RESOURCES
+
+
+def title_of(whole: WholeChat) -> str:
+    return whole.chat.title or "New chat"
+
+
+def transcript(whole: WholeChat) -> list[Message]:
+    system = [Message("system", whole.chat.system_prompt)] if whole.chat.system_prompt.strip() else []
+    return system + whole.branch()
+
+
+def author_of(message: Message) -> str:
+    name = message.speaker or message.role.capitalize()
+    return f"{name} ({message.reply.model})" if message.reply and message.reply.model else name
+
+
+def write_markdown(chats: Iterable[WholeChat]) -> Iterator[str]:
+    from desktopchat.markup.parser import close_open_fence
+
+    def heading(text: str) -> str:
+        return re.sub(r"([\\`*\[\]<>]|(?<!\w)_)", r"\\\1", " ".join(text.split()))
+
+    for index, whole in enumerate(chats):
+        yield "\n---\n\n" * bool(index) + f"# {heading(title_of(whole))}\n"
+        for message in transcript(whole):
+            yield f"\n## {heading(author_of(message))}\n\n"
+            if message.reasoning:
+                yield "".join(f"> {line}\n" for line in ["**Reasoning**", "", *message.reasoning.split("\n")]) + "\n"
+            yield close_open_fence(message.full_text) + "\n"
+
+
+def write_html(chats: Iterable[WholeChat]) -> Iterator[str]:
+    from desktopchat.markup.html import to_html
+
+    policy = "default-src 'none'; style-src 'unsafe-inline'; img-src data:"
+    yield (
+        '<!DOCTYPE html>\n<html>\n<head>\n<meta charset="utf-8">\n'
+        f'<meta http-equiv="Content-Security-Policy" content="{policy}">\n'
+        '<meta name="viewport" content="width=device-width, initial-scale=1">\n<title>DesktopChat</title>\n'
+        f"<style>\n{(RESOURCES / 'export.css').read_text('utf-8')}</style>\n</head>\n<body>\n"
+    )
+    for whole in chats:
+        yield f'<article>\n<h1 class="title">{escape(title_of(whole))}</h1>\n'
+        for message in transcript(whole):
+            yield f'<section class="{message.role}">\n<h2 class="author">{escape(author_of(message))}</h2>\n'
+            if message.reasoning:
+                yield f'<details><summary>Reasoning</summary><p class="plain">{escape(message.reasoning)}</p></details>\n'
+            if message.role == "assistant" and not whole.chat.raw:
+                yield to_html(message.content)
+            else:
+                yield f'<p class="plain">{escape(message.full_text)}</p>\n'
+            yield "</section>\n"
+        yield "</article>\n"
+    yield "</body>\n</html>\n"

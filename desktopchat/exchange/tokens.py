@@ -1,0 +1,28 @@
+"""The exact tokens of each reply on a chat's current branch, one JSON line a reply."""
+
+from collections.abc import Iterable, Iterator
+
+from desktopchat.core.tree import WholeChat
+from desktopchat.exchange.training import json_line
+
+
+def write(chats: Iterable[WholeChat]) -> Iterator[str]:
+    for whole in chats:
+        for message in whole.branch():
+            if message.reply and (trace := whole.traces.get(message.id)):
+                split, reply = trace.prompt_length, message.reply
+                yield json_line(
+                    {
+                        "chat": whole.chat.id,
+                        "message": message.id,
+                        "model": reply.model,
+                        "template": reply.template,
+                        "seed": reply.sampling.seed,
+                        "prompt_ids": trace.ids[:split],
+                        "reply_ids": trace.ids[split:],
+                        "prompt": trace.mixed(0, split),
+                        "generated": trace.mixed(split),
+                        "probabilities": [odds and odds.probability for odds in trace.odds],
+                        "stop": {"reason": reply.stop.reason, "token": reply.stop.token},
+                    }
+                )

@@ -1,0 +1,1 @@
+"""Markdown, code and maths as data that a view can draw."""

@@ -1,0 +1,39 @@
+"""Facts about the checkout that the scripts in this folder share. Standard library only."""
+
+import re
+import tomllib
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parent.parent
+PYPROJECT = ROOT / "pyproject.toml"
+VERSION: str = re.findall(r'__version__ = "(.+)"', (ROOT / "desktopchat" / "__init__.py").read_text("utf-8"))[0]
+ENGINE_REQUIREMENT: str = next(
+    requirement
+    for requirement in tomllib.loads(PYPROJECT.read_text("utf-8"))["project"]["dependencies"]
+    if requirement.startswith("llama-cpp-python")
+)
+# The app uses neither vision nor the engine's own downloader.
+LEAN_ENGINE_FLAGS = ["-DLLAVA_BUILD=OFF", "-DLLAMA_OPENSSL=OFF"]
+
+# What Qt's platform plugins load from the system: each library, and the Debian package that has it.
+QT_LIBRARIES = {
+    "libdbus-1.so.3": "libdbus-1-3",
+    "libEGL.so.1": "libegl1",
+    "libfontconfig.so.1": "libfontconfig1",
+    "libGL.so.1": "libgl1",
+    "libglib-2.0.so.0": "libglib2.0-0",
+    "libwayland-client.so.0": "libwayland-client0",
+    "libwayland-cursor.so.0": "libwayland-cursor0",
+    "libX11-xcb.so.1": "libx11-xcb1",
+    "libxcb-cursor.so.0": "libxcb-cursor0",
+    "libxcb-icccm.so.4": "libxcb-icccm4",
+    "libxcb-image.so.0": "libxcb-image0",
+    "libxcb-keysyms.so.1": "libxcb-keysyms1",
+    "libxcb-randr.so.0": "libxcb-randr0",
+    "libxcb-render-util.so.0": "libxcb-render-util0",
+    "libxcb-shape.so.0": "libxcb-shape0",
+    "libxcb-sync.so.1": "libxcb-sync1",
+    "libxcb-xfixes.so.0": "libxcb-xfixes0",
+    "libxkbcommon-x11.so.0": "libxkbcommon-x11-0",
+}
+FONT_PACKAGE = "fonts-dejavu-core"
