@@ -24,9 +24,8 @@ def read_input() -> str:
 
 
 def print_findings(checked: Checked) -> None:
-    """Those that the user should know of before trusting an answer: guesses, and what was not repaired."""
     for finding in checked.findings:
-        if not finding.repaired or finding.code in ("no-template", "template-error"):
+        if finding.needs_attention:
             print(finding.message, file=sys.stderr)
 
 

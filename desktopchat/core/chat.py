@@ -54,7 +54,9 @@ class Reply:
     token_ids: tuple[int, ...] = ()
     # A reply is stored as interrupted until it ends, so a killed process has nothing left to do.
     stop: Stop = Stop(StopReason.INTERRUPTED)
+    # Tokens that the reply was made to begin with count both here and among its ids.
     prompt_tokens: int = 0
+    opening_tokens: int = 0
     # The context held `cached_tokens`, of which `matched_tokens` began the prompt and `reused_tokens` could be kept.
     cached_tokens: int = 0
     matched_tokens: int = 0

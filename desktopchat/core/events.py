@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 
 from desktopchat.core.chat import Chat, Message, Reply, Stop, Timings
+from desktopchat.core.machine import Footprint, Machine
 from desktopchat.core.settings import Hardware, ModelSettings, Sampling, Template
 from desktopchat.core.tokens import Trace
 
@@ -46,6 +47,11 @@ class Finding:
     remedy: Remedy | None = None
     template: str = ""
 
+    @property
+    def needs_attention(self) -> bool:
+        """True of what was not repaired, and of a repair that is only a guess."""
+        return not self.repaired or self.code in ("no-template", "template-error")
+
 
 @dataclass(frozen=True)
 class Checked:
@@ -53,12 +59,21 @@ class Checked:
 
     usable: bool
     template: Template
-    own_template: Template
     findings: tuple[Finding, ...]
     stop_ids: dict[int, str]
     stop_texts: tuple[str, ...]
     thinking_options: tuple[str, ...]
     markers: Mapping[str, int]
+    vocabulary_size: int
+
+
+@dataclass(frozen=True)
+class Surveyed:
+    """The machine as it is with no model loaded, and the needs of the model that is about to be."""
+
+    machine: Machine
+    path: str = ""
+    footprint: Footprint | None = None
 
 
 @dataclass(frozen=True)
@@ -92,7 +107,9 @@ class Unloaded:
 class Previewed:
     """The prompt that a request would get."""
 
+    # Empty where the last message does not fit.
     trace: Trace
+    tokens: int
     context_size: int
     dropped_messages: int
     attachment_tokens: tuple[int, ...]
@@ -129,5 +146,5 @@ class Finished:
     stop: Stop
 
 
-Event = Checked | Loading | Loaded | Unloaded | Previewed | Started | Reading | Wrote | Finished
+Event = Checked | Surveyed | Loading | Loaded | Unloaded | Previewed | Started | Reading | Wrote | Finished
 Emit = Callable[[Event], None]

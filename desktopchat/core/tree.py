@@ -41,6 +41,10 @@ class MessageTree:
     def children(self, parent: str | None) -> list[Message]:
         return [self._messages[child] for child in self._children.get(parent, ())]
 
+    def sibling_ids(self, message_id: str) -> list[str]:
+        """A message's versions, itself among them."""
+        return self._children[self._messages[message_id].parent]
+
     def branch(self, leaf: str | None) -> list[Message]:
         """The messages from the first one down to `leaf`."""
         messages = []

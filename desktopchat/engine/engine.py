@@ -4,9 +4,11 @@ from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
-from desktopchat.core.events import Emit, Previewed, Request, Unloaded
+from desktopchat.core.errors import ContextOverflow
+from desktopchat.core.events import Emit, Previewed, Request, Surveyed, Unloaded
 from desktopchat.core.stopping import StopFlag
 from desktopchat.core.tokens import Trace
+from desktopchat.engine import devices
 from desktopchat.engine.context import Context, common_prefix
 from desktopchat.engine.generation import Generation, checkpoint_positions
 from desktopchat.engine.loading import LoadedModel, load
@@ -61,13 +63,17 @@ class Engine:
         """Reports the prompt for a request. An empty last message stands for one that is yet to be typed."""
         model = self.load(request, emit, stop).model
         last = request.messages[-1]
-        if not last.full_text.strip():
+        if is_empty := not last.full_text.strip():
             request = replace(request, messages=(*request.messages[:-1], replace(last, content=_PLACEHOLDER)))
-        prompt, dropped = model.prompt_for(model.formatter_for(request), request)
         costs = tuple(model.count_tokens(attachment.text) for attachment in last.attachments)
-        emit(
-            Previewed(Trace.of(model.vocabulary, prompt.ids, bytes(prompt.origins)), model.context_size, dropped, costs)
-        )
+        try:
+            prompt, dropped = model.prompt_for(model.formatter_for(request), request)
+        except ContextOverflow as overflow:
+            emit(Previewed(Trace(), overflow.needed, overflow.size, 0, costs))
+            return Prompt()
+        tokens = prompt.last_user_text().start if is_empty else len(prompt.ids)
+        trace = Trace.of(model.vocabulary, prompt.ids, bytes(prompt.origins))
+        emit(Previewed(trace, tokens, model.context_size, dropped, costs))
         return prompt
 
     def read_ahead(self, request: Request, emit: Emit, stop: StopFlag, keep_going: Callable[[], bool]) -> None:
@@ -88,6 +94,9 @@ class Engine:
         generation = Generation(model, model.formatter_for(request), request, emit, speculate)
         with crashes.running(self._folders.running, request.chat.model):
             generation.run(self._context_for(request.chat.id, stop))
+
+    def survey(self, emit: Emit) -> None:
+        emit(Surveyed(devices.survey()))
 
     def save_if_worthwhile(self) -> None:
         context = self._loaded.context if self._loaded else None

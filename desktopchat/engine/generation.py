@@ -66,6 +66,7 @@ class Generation:
                 sampling=self._sampling,
                 token_ids=tuple(opening.ids),
                 prompt_tokens=len(ids),
+                opening_tokens=len(opening.ids),
                 cached_tokens=cached,
                 matched_tokens=matched,
                 reused_tokens=len(context.tokens),
@@ -141,7 +142,11 @@ class Generation:
             origins = bytes(sequence.origins).replace(bytes([Origin.GENERATED]), bytes([Origin.EARLIER_REPLY]))
             size = len(sequence.ids)
             reply = replace(reply, prompt_tokens=size, cached_tokens=size, matched_tokens=size, reused_tokens=size)
-            self._emit(Started(replace(reply, token_ids=()), Trace.of(self._vocabulary, sequence.ids, origins)))
+            self._emit(
+                Started(
+                    replace(reply, token_ids=(), opening_tokens=0), Trace.of(self._vocabulary, sequence.ids, origins)
+                )
+            )
             stop = self._write_turn(chain([following], tokens), sequence)
         return stop
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from desktopchat.core.errors import AppError, ModelError, OutOfMemory
-from desktopchat.core.events import Emit, Loaded, Loading
+from desktopchat.core.events import Emit, Loaded, Loading, Surveyed
 from desktopchat.core.machine import Machine
 from desktopchat.core.settings import Hardware
 from desktopchat.core.stopping import StopFlag
@@ -47,6 +47,7 @@ def load(
     if (footprint := verdicts.require_safe(file, stop).footprint) is None:
         raise ModelError(f"{Path(path).name} holds only a vocabulary, so it cannot chat.", "not-a-chat-model")
     machine = devices.survey()
+    emit(Surveyed(machine, path, footprint))
     plan = placement.plan(file, footprint, hardware, machine)
     if (needed := plan.ram.kv_cache + plan.ram.compute) > machine.ram:
         # The system would grant it, and then kill the process for using it.

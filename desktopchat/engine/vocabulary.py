@@ -2,6 +2,7 @@
 
 import ctypes
 import re
+from collections.abc import Mapping
 from functools import lru_cache, partial
 
 from desktopchat.core.tokens import Kind, Place, Spelling
@@ -33,7 +34,9 @@ class EngineVocabulary:
         self._spellings: dict[int, Spelling] = {}
         unusual = {*self._attributes, *self.eog, self.bos, self.eos}
         self._marker_ids = {token for token in unusual if token is not None and self.spelling(token).kind.is_marker}
-        self.markers = {name: token for token in sorted(self._marker_ids) if (name := self.spelling(token).text)}
+        self.markers: Mapping[str, int] = {
+            name: token for token in sorted(self._marker_ids) if (name := self.spelling(token).text)
+        }
         self.strips_left = self._having(llama.LLAMA_TOKEN_ATTR_LSTRIP)
         self.strips_right = self._having(llama.LLAMA_TOKEN_ATTR_RSTRIP)
         self._space_first = self._round_trip("a") == b" a"

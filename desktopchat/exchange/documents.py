@@ -53,7 +53,8 @@ def write_html(chats: Iterable[WholeChat]) -> Iterator[str]:
         for message in transcript(whole):
             yield f'<section class="{message.role}">\n<h2 class="author">{escape(author_of(message))}</h2>\n'
             if message.reasoning:
-                yield f'<details><summary>Reasoning</summary><p class="plain">{escape(message.reasoning)}</p></details>\n'
+                reasoning = f'<p class="plain">{escape(message.reasoning)}</p>'
+                yield f"<details><summary>Reasoning</summary>{reasoning}</details>\n"
             if message.role == "assistant" and not whole.chat.raw:
                 yield to_html(message.content)
             else:

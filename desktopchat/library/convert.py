@@ -180,5 +180,5 @@ def _values(tensor: _Tensor) -> NDArray[np.float32]:
     stored = np.memmap(tensor.file, _STORED_AS[tensor.dtype], "r", tensor.offset, tensor.shape)
     if tensor.dtype == "BF16":
         # bfloat16 is the upper half of a float32.
-        return np.left_shift(stored, 16, dtype=np.uint32).view(np.float32)
+        return np.array(np.left_shift(stored, 16, dtype=np.uint32).view(np.float32))
     return np.array(stored, np.float32)

@@ -4,6 +4,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import PurePosixPath
+from typing import TYPE_CHECKING
 
 import msgspec
 
@@ -14,6 +15,9 @@ from desktopchat.core.offers import Offer, RemoteFile, Repository
 from desktopchat.library.model_file import SPLIT_NAME
 from desktopchat.library.placement import Fit, fit_of_download
 from desktopchat.paths import RESOURCES
+
+if TYPE_CHECKING:
+    from desktopchat.library.hub import Hub
 
 _QUANTISATION = re.compile(r"(?<![a-z0-9])((?:[IT]?Q\d(?:_[A-Z0-9]{1,3}){0,3})|B?F(?:16|32)|MXFP4)(?![a-z0-9])", re.I)
 _NOT_A_MODEL = re.compile(r"mmproj|imatrix\.gguf|^imatrix", re.IGNORECASE)
@@ -33,6 +37,10 @@ class Starter:
     repository: str
     quantisation: str
     size: int
+
+    def find_on(self, hub: "Hub") -> Offer:
+        """File names change, so they are looked up when they are needed."""
+        return choose(hub.repository(self.repository), self.quantisation)
 
 
 def starters() -> list[Starter]:

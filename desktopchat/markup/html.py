@@ -4,9 +4,8 @@ from base64 import b64encode
 from html import escape
 from itertools import groupby
 
-from desktopchat.markup.lines import Line, Run, Runs, Shape, Table
+from desktopchat.markup.lines import Line, Run, Runs, Shape, Table, is_web_address
 from desktopchat.markup.maths import SIZE, draw
-from desktopchat.markup.parser import is_web_address
 from desktopchat.markup.stream import MarkdownStream
 
 

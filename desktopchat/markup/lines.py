@@ -1,5 +1,6 @@
 """Rendered text as plain data: one Line for each paragraph that a view draws."""
 
+import re
 from enum import Enum, auto
 from typing import NamedTuple
 
@@ -44,6 +45,10 @@ class Line(NamedTuple):
     bullet: str = ""
     level: int = 0
     table: Table | None = None
+
+
+def is_web_address(address: str) -> bool:
+    return bool(re.match(r"https?://[^\s/]", address, re.IGNORECASE))
 
 
 def plain_lines(text: str) -> list[Line]:

@@ -64,10 +64,6 @@ def markdown() -> MarkdownIt:
     return parser
 
 
-def is_web_address(address: str) -> bool:
-    return bool(re.match(r"https?://[^\s/]", address, re.IGNORECASE))
-
-
 def close_open_fence(text: str) -> str:
     """A reply that stopped inside a code block would otherwise swallow whatever follows it."""
     fence = ""

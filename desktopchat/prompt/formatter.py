@@ -53,9 +53,9 @@ class Formatter:
         if isinstance(self._behaviour, TemplateError):
             raise self._behaviour
         habits = self._behaviour.habits
-        variables = habits.variables | self._behaviour.thinking.get(chat.thinking, {})
+        variables = self._behaviour.thinking.get(chat.thinking, {})
         turns = to_turns(chat.system_prompt, messages, habits)
-        return encode(self._renderer.layout(self.template.source, turns, variables), self._vocabulary)
+        return encode(self._renderer.layout(self.template.source, turns, habits, variables), self._vocabulary)
 
     def stop_ids(self, settings: ModelSettings) -> frozenset[int]:
         added = {token for token in settings.added_stop_ids if 0 <= token < self._vocabulary.size}
@@ -92,12 +92,12 @@ class Formatter:
         return Checked(
             usable=isinstance(self._behaviour, Behaviour),
             template=self.template,
-            own_template=self._own,
             findings=tuple(self._findings),
             stop_ids={token: self._vocabulary.spelling(token).text for token in sorted(self.stop_ids(settings))},
             stop_texts=self.stop_texts,
             thinking_options=tuple(self._behaviour.thinking) if isinstance(self._behaviour, Behaviour) else (),
             markers=self._vocabulary.markers,
+            vocabulary_size=self._vocabulary.size,
         )
 
     def _guess_for_missing(self) -> Template:

@@ -15,7 +15,7 @@ from desktopchat.core.files import valid_unicode
 from desktopchat.core.tokens import Vocabulary
 from desktopchat.prompt.markers import Markers
 from desktopchat.prompt.sandbox import Sandbox
-from desktopchat.prompt.turns import Part, Turn
+from desktopchat.prompt.turns import Habits, Part, Turn
 
 _BRACKETED = re.compile("\udff0([0-9]+)\udff1([^\udff0\udff2]*)\udff2")
 _LONE_BRACKET = re.compile("\udff0[0-9]*\udff1?|[\udff1\udff2]")
@@ -39,19 +39,24 @@ class Renderer:
     def __init__(self, sandbox: Sandbox, vocabulary: Vocabulary) -> None:
         self._sandbox = sandbox
         self.vocabulary = vocabulary
-        self.markers = Markers(vocabulary)
+        self.markers = Markers(vocabulary.markers)
         self._tokens = {
             name: "" if token is None else vocabulary.spelling(token).text
             for name, token in (("bos_token", vocabulary.bos), ("eos_token", vocabulary.eos))
         }
 
-    def text(self, source: str, messages: Sequence[dict[str, str]], variables: dict[str, object]) -> str:
+    def text(
+        self, source: str, messages: Sequence[dict[str, str]], habits: Habits, variables: dict[str, object]
+    ) -> str:
+        if habits.needs_reasoning_field:
+            messages = [{"reasoning_content": ""} | each if each["role"] == "assistant" else each for each in messages]
         defaults = {"add_generation_prompt": True, "tools": None, "documents": None, **self._tokens}
-        return self._sandbox.render(source, {**defaults, **variables, "messages": messages})
+        return self._sandbox.render(source, {**defaults, **habits.variables, **variables, "messages": messages})
 
-    def layout(self, source: str, turns: Sequence[Turn], variables: dict[str, object]) -> Layout:
+    def layout(self, source: str, turns: Sequence[Turn], habits: Habits, variables: dict[str, object]) -> Layout:
         def render(disguise: Callable[[Part], str]) -> tuple[list[str], list[int]]:
-            return self.markers.split(self.text(source, [self._message(turn, disguise) for turn in turns], variables))
+            messages = [self._message(turn, disguise) for turn in turns]
+            return self.markers.split(self.text(source, messages, habits, variables))
 
         parts: list[Part] = []
 

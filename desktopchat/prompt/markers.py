@@ -1,9 +1,7 @@
 """Finding a vocabulary's markers in text, and hiding them from a template."""
 
 import re
-from collections.abc import Iterable, Iterator
-
-from desktopchat.core.tokens import Vocabulary
+from collections.abc import Iterable, Iterator, Mapping
 
 # Valid text holds no lone surrogate, so these can stand in for characters without any clash.
 _STAND_INS = range(0xDC00, 0xDFF0)
@@ -14,8 +12,8 @@ def _any_of(characters: Iterable[str]) -> re.Pattern[str]:
 
 
 class Markers:
-    def __init__(self, vocabulary: Vocabulary) -> None:
-        self._ids = vocabulary.markers
+    def __init__(self, ids: Mapping[str, int]) -> None:
+        self._ids = ids
         # Vocabularies have thousands of markers, too many for one regular expression.
         self._starts = _any_of({name[:2] for name in self._ids})
         self._lengths = sorted({len(name) for name in self._ids}, reverse=True)

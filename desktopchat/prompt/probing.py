@@ -1,9 +1,9 @@
 """Learns how a template behaves by rendering small chats with it."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import date
-from os.path import commonprefix
+from itertools import takewhile
 
 from desktopchat.core.errors import TemplateError
 from desktopchat.prompt.layout import Renderer
@@ -40,13 +40,13 @@ class Probe:
     def __init__(self, renderer: Renderer, source: str) -> None:
         self._renderer = renderer
         self._source = source
-        self._variables: dict[str, object] = {}
+        self._habits = Habits()
 
     def run(self) -> Behaviour:
         """Raises TemplateError unless the template can write a plain chat."""
         chat = self._first_chat()
-        habits = Habits(
-            self._variables,
+        habits = replace(
+            self._habits,
             takes_system=self._keeps(_SYSTEM, _USER) and self._keeps(_SYSTEM, _USER, _REPLY, _NEXT_USER),
             takes_later_system=self._keeps(_USER, _REPLY, _SYSTEM, _NEXT_USER),
             takes_repeated_roles=self._keeps(_USER, _NEXT_USER),
@@ -74,7 +74,7 @@ class Probe:
         )
 
     def _render(self, *messages: dict[str, str], **variables: object) -> str:
-        return self._renderer.text(self._source, messages, self._variables | variables)
+        return self._renderer.text(self._source, messages, self._habits, variables)
 
     def _attempt(self, *messages: dict[str, str], **variables: object) -> str:
         try:
@@ -89,11 +89,13 @@ class Probe:
         return all(message["content"] in text for message in messages)
 
     def _first_chat(self) -> str:
-        if not self._attempt(_USER):
-            # Tool-use templates loop over their tools without asking whether there are any.
-            self._variables = {"tools": [], "functions": "[]", "datetime": date.today().isoformat()}
-            if not self._attempt(_USER):
-                self._variables = {}
+        # Tool-use templates loop over their tools without asking whether there are any.
+        no_tools = Habits({"tools": [], "functions": "[]", "datetime": date.today().isoformat()})
+        # The plain way comes last as well, so that its error is the one reported.
+        for habits in (Habits(), no_tools, Habits(needs_reasoning_field=True), Habits()):
+            self._habits = habits
+            if self._attempt(_USER, _REPLY, _NEXT_USER):
+                break
         opening, chat = self._render(_USER), self._render(_USER, _REPLY, _NEXT_USER)
         if _USER["content"] not in opening or _NEXT_USER["content"] not in chat:
             raise TemplateError("it leaves the user's message out, so it is not a chat template")
@@ -109,7 +111,7 @@ class Probe:
         start = markers_in(chat.partition(_USER["content"])[0])
         # What opens the first turn opens the next one too, and so is past the end of this one.
         opener = next((marker for marker in start if marker != vocabulary.bos), None)
-        shared = list(commonprefix([final, middle]))  # type: ignore[arg-type]
+        shared = [first for first, _ in takewhile(lambda pair: pair[0] == pair[1], zip(final, middle, strict=False))]
         closing = shared[: shared.index(opener)] if opener in shared else shared
         if not closing and not _MARKER_SHAPED.match(self._renderer.markers.split(between)[0][0].lstrip()):
             closing = (final or middle)[:1]

@@ -114,6 +114,9 @@ class ReplyParser:
         typed = prompt.origins.endswith(bytes([Origin.USER])) and Origin.TEMPLATE in prompt.origins[1:]
         if self._has_channels and last_marker in ("<|start|>", "<|channel|>"):
             self._state, self._pending = _State.HEADER, text.rpartition(last_marker)[2]
+        elif self._has_channels and last_marker == "<|message|>":
+            header = text.rpartition(last_marker)[0].rpartition("<|start|>")[2]
+            self._state = _State.REASONING if _REASONING_HEADER.search(header) else _State.OPENING
         elif last_marker == "<|channel>":
             self._state = _State.CHANNEL_NAME if text.endswith(last_marker) else _State.REASONING
         elif not typed and (tag := next((tag for tag in _THINK_TAGS if text.endswith(tag)), "")):

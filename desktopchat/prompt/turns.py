@@ -35,6 +35,7 @@ class Habits:
     """What a template needs of its input, as found by trying it."""
 
     variables: dict[str, object] = field(default_factory=dict)
+    needs_reasoning_field: bool = False
     takes_system: bool = True
     takes_later_system: bool = True
     takes_repeated_roles: bool = True

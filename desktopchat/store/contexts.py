@@ -117,22 +117,24 @@ class ContextCache:
             _remove(path)
             return None
 
-    def forget(self, chat_id: str) -> None:
-        """Deletes a chat's contexts, and keeps no more of them until `allow`."""
+    def forget(self, chat_ids: list[str]) -> None:
+        """Deletes these chats' contexts, and keeps no more of them until `allow`."""
         with self._changed:
-            self._forgotten.add(chat_id)
-        self.clear(_digest(chat_id))
+            self._forgotten.update(chat_ids)
+        self.clear(tuple(map(_digest, chat_ids)))
 
-    def allow(self, chat_id: str) -> None:
-        self._forgotten.discard(chat_id)
+    def allow(self, chat_ids: list[str]) -> None:
+        with self._changed:
+            self._forgotten.difference_update(chat_ids)
 
-    def clear(self, prefix: str = "") -> None:
+    def clear(self, prefixes: tuple[str, ...] = ("",)) -> None:
         with self._changed:
             for held in (self._memory, self._unwritten):
-                for name in [name for name in held if name.startswith(prefix)]:
+                for name in [name for name in held if name.startswith(prefixes)]:
                     del held[name]
-        for path in self._folder.glob(f"{prefix}*"):
-            _remove(path)
+        for _, _, path in self._files():
+            if path.name.startswith(prefixes):
+                _remove(path)
 
     def close(self, seconds: float) -> None:
         """Waits at most `seconds` for the writer, then has it give up."""

@@ -10,7 +10,7 @@ from desktopchat.core.tokens import Trace
 from desktopchat.core.tree import MessageTree
 from desktopchat.store.chats import ChatStore
 
-_SECONDS_BETWEEN_COMMITS = 1.0
+SECONDS_BETWEEN_COMMITS = 0.8
 
 
 class OpenChat:
@@ -35,7 +35,7 @@ class OpenChat:
 
     @property
     def commit_is_due(self) -> bool:
-        return self.live_id is None or time.monotonic() - self._committed_at >= _SECONDS_BETWEEN_COMMITS
+        return time.monotonic() - self._committed_at >= SECONDS_BETWEEN_COMMITS
 
     def branch(self) -> list[Message]:
         return self.tree.branch(self.chat.leaf)

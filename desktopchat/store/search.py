@@ -9,6 +9,7 @@ from desktopchat.store.database import Database
 _UNSPACED = re.compile("([\u0e00-\u0eff\u2e80-\u9fff\uac00-\ud7af\uf900-\ufaff\uff66-\uff9f\U00020000-\U0003ffff])")
 _BATCH = 200
 _MAX_HITS = 100
+_MAX_TERMS = 32
 _CONTEXT_BEFORE = 20
 _SNIPPET_LENGTH = 120
 
@@ -39,31 +40,35 @@ def update_index(database: Database) -> None:
 
 def search(database: Database, text: str) -> list[Hit]:
     """Titles that hold all the words, then the newest messages that do. A word also matches as a prefix."""
-    terms = text.replace("\0", " ").casefold().split()[:32]
-    if not terms:
+    if not (terms := text.replace("\0", " ").split()[:_MAX_TERMS]):
         return []
     update_index(database)
-    titles = database.query("SELECT id, CAST(title AS BLOB) FROM chats WHERE deleted = 0 ORDER BY updated DESC")
-    named = ((chat_id, title.decode(errors="replace")) for chat_id, title in titles)
+    by_content = _in_messages(database, terms)
+    found, folded = {hit.chat_id for hit in by_content}, [term.casefold() for term in terms]
+    rows = database.query("SELECT id, CAST(title AS BLOB) FROM chats WHERE deleted = 0 ORDER BY updated DESC")
+    titles = ((chat_id, title.decode(errors="replace")) for chat_id, title in rows if chat_id not in found)
     by_title = [
-        Hit(chat_id, title, None, "") for chat_id, title in named if all(map(title.casefold().__contains__, terms))
+        Hit(chat_id, title, None, "") for chat_id, title in titles if all(map(title.casefold().__contains__, folded))
     ]
-    phrases = [
-        _words(term).replace('"', '""') for term in text.replace("\0", " ").split()[:32] if re.search(r"[^\W_]", term)
-    ]
-    rows = phrases and database.query(
+    return by_title[:_MAX_HITS] + by_content
+
+
+def _in_messages(database: Database, terms: list[str]) -> list[Hit]:
+    # Quoted, so that no word is read as the query language's own.
+    phrases = [_words(term).replace('"', '""') for term in terms if re.search(r"[^\W_]", term)]
+    if not phrases:
+        return []
+    rows = database.query(
         "SELECT chats.id, CAST(title AS BLOB), messages.id, CAST(content AS BLOB) FROM search "
         "JOIN messages ON messages.number = search.rowid JOIN chats ON chats.id = messages.chat "
         "WHERE search MATCH ? AND NOT deleted ORDER BY search.rowid DESC LIMIT ?",
         " ".join(f'"{phrase}"*' for phrase in phrases),
         _MAX_HITS,
     )
-    by_content = [
+    return [
         Hit(chat_id, title.decode(errors="replace"), message_id, _snippet(content.decode(errors="replace"), terms[0]))
         for chat_id, title, message_id, content in rows
     ]
-    found = {hit.chat_id for hit in by_content}
-    return [hit for hit in by_title if hit.chat_id not in found][:_MAX_HITS] + by_content
 
 
 def _snippet(content: str, term: str) -> str:

@@ -1,0 +1,115 @@
+"""Starts the window and sees it out."""
+
+import contextlib
+import os
+import signal
+import socket
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+
+from PySide6.QtCore import QEvent, QSocketNotifier, Qt, QTimer, Signal
+from PySide6.QtGui import QFileOpenEvent
+from PySide6.QtWidgets import QApplication
+
+from desktopchat.core.errors import AppError, StorageError
+from desktopchat.library import crashes
+from desktopchat.paths import Folders
+from desktopchat.ui.bug_reports import BugReports
+from desktopchat.ui.dialogs.questions import show_details
+from desktopchat.ui.single_instance import SingleInstance
+from desktopchat.ui.window import MainWindow
+from desktopchat.viewmodels.services import Services
+from desktopchat.viewmodels.workspace import Workspace
+
+# Background threads then hand the interpreter back to the UI within a millisecond rather than five.
+_SWITCH_SECONDS = 0.001
+
+
+class Application(QApplication):
+    # macOS delivers "open with" as an event, not as an argument.
+    file_opened = Signal(str)
+
+    def __init__(self) -> None:
+        super().__init__(["desktopchat"])
+        self.setApplicationName("DesktopChat")
+        self.setDesktopFileName("desktopchat")
+        self.setStyle("Fusion")
+        sys.setswitchinterval(_SWITCH_SECONDS)
+
+    def event(self, event: QEvent) -> bool:
+        if isinstance(event, QFileOpenEvent):
+            self.file_opened.emit(event.file())
+        return super().event(event)
+
+
+def has_display() -> bool:
+    return sys.platform != "linux" or any(map(os.environ.get, ("DISPLAY", "WAYLAND_DISPLAY", "QT_QPA_PLATFORM")))
+
+
+def open_window(folders: Folders, file: Path | None = None) -> MainWindow:
+    workspace = Workspace(Services(folders))
+    if file:
+        workspace.open_model(str(file))
+    window = MainWindow(workspace)
+    window.show()
+    QTimer.singleShot(0, window, workspace.start)
+    return window
+
+
+def run(folders: Folders, file: Path | None) -> int:
+    if not has_display():
+        raise AppError("There is no display for a window here; “desktopchat --help” lists what works without one.")
+    application = Application()
+    instance = SingleInstance(folders.data, application)
+    if not instance.claim(file):
+        return 0
+    BugReports(folders.logs, application).install()
+    try:
+        window = open_window(folders, file)
+    except StorageError as error:
+        # Someone who double-clicked has no terminal to read this in.
+        print(error, file=sys.stderr, flush=True)
+        show_details(None, "DesktopChat", "DesktopChat cannot open its chats.", str(error)).exec()
+        return 1
+
+    def summon(path: str) -> None:
+        window.setWindowState(window.windowState() & ~Qt.WindowState.WindowMinimized)
+        window.raise_()
+        window.activateWindow()
+        if path:
+            window.workspace.open_model(path)
+
+    instance.summoned.connect(summon)
+    application.file_opened.connect(summon)
+    with _closing_on_signals(window):
+        application.exec()
+    instance.stop_listening()
+    _shut_down(window.workspace.services)
+    instance.release()
+    # The engine may be inside a call that cannot be interrupted, and nothing is left to save.
+    os._exit(0)
+
+
+def _shut_down(services: Services) -> None:
+    with contextlib.suppress(StorageError):
+        if deleted := services.store.deleted_ids():
+            services.store.purge(deleted)
+    if not services.close():
+        crashes.dismiss_own(services.folders.running)
+
+
+@contextlib.contextmanager
+def _closing_on_signals(window: MainWindow) -> Iterator[None]:
+    """Python sees a signal only when it next runs, so the signal is made to wake Qt's loop."""
+    reader, writer = socket.socketpair()
+    with reader, writer:
+        writer.setblocking(False)
+        signal.set_wakeup_fd(writer.fileno())
+        notifier = QSocketNotifier(reader.fileno(), QSocketNotifier.Type.Read)
+        notifier.activated.connect(lambda: reader.recv(1) and window.close() and QApplication.exit())
+        for number in (signal.SIGINT, signal.SIGTERM):
+            signal.signal(number, lambda *_: None)
+        yield
+        notifier.setEnabled(False)
+        signal.set_wakeup_fd(-1)

@@ -1,0 +1,124 @@
+"""The notices above the composer: what is wrong with this chat or its model, and what just happened."""
+
+from collections.abc import Sequence
+from functools import partial
+
+from PySide6.QtCore import QTimer, Signal
+from PySide6.QtWidgets import QWidget
+
+from desktopchat.core.errors import OutOfMemory, TemplateError
+from desktopchat.core.events import Finding, Remedy
+from desktopchat.core.settings import OWN_TEMPLATE, Hardware
+from desktopchat.ui.dialogs.questions import show_details
+from desktopchat.ui.notices import Notice, Tone
+from desktopchat.ui.widgets import Action, column
+from desktopchat.viewmodels.transfers import Transfers
+from desktopchat.viewmodels.workspace import Workspace
+
+_SAFE_HARDWARE = Hardware(gpu_layers=0, context=4096)
+_NEWS_MS = 6000
+
+
+class ChatNotices(QWidget):
+    models_requested = Signal(int)
+    editor_requested = Signal()
+
+    def __init__(self, workspace: Workspace, transfers: Transfers) -> None:
+        super().__init__()
+        self._workspace, self._transfers = workspace, transfers
+        self._dismissed: set[tuple[str, str]] = set()
+        self.problem, self.news, self.undo, self.transfer = Notice(), Notice(), Notice(), Notice()
+        self.setLayout(column(self.transfer, self.news, self.undo, self.problem))
+        self._news_timer = QTimer(self, singleShot=True, interval=_NEWS_MS)
+        self._news_timer.timeout.connect(self.news.hide)
+        shown = workspace.shown
+        for signal in (shown.problem_changed, shown.outlook_changed, shown.chat_changed, workspace.current_changed):
+            signal.connect(self._show_problem)
+        workspace.services.library.engine_changed.connect(self._show_problem)
+        workspace.told.connect(self._tell)
+        workspace.undo_changed.connect(
+            lambda: self.undo.show_notice(
+                workspace.undo_label, actions=[("Undo", workspace.undo)], on_dismiss=workspace.let_undo_pass
+            )
+        )
+        transfers.changed.connect(
+            lambda: self.transfer.show_notice(
+                transfers.label, actions=[("Cancel", transfers.cancel)], fraction=transfers.fraction
+            )
+        )
+        transfers.reported.connect(self._report)
+        self._show_problem()
+
+    def _tell(self, text: str, is_error: bool, actions: Sequence[tuple[str, Action]] = ()) -> None:
+        self.news.show_notice(text, "error" if is_error else "plain", actions, self.news.hide)
+        self._news_timer.stop() if is_error else self._news_timer.start()
+
+    def _report(self, summary: str, problems: list[str]) -> None:
+        if len(problems) > 1:
+            self._tell(
+                summary,
+                True,
+                [("Details", lambda: show_details(self, "What was left out", summary, "\n".join(problems)))],
+            )
+        else:
+            self._tell(" ".join([summary, *problems]), bool(problems))
+
+    def _show_problem(self) -> None:
+        conversation, library, show = (
+            self._workspace.current,
+            self._workspace.services.library,
+            self.problem.show_notice,
+        )
+        outlook, path = conversation.outlook, conversation.chat.model
+        other_model = ("Choose another model", partial(self.models_requested.emit, 0))
+        safer = ("Use safer settings", self._use_safer_settings)
+        if conversation.save_problem:
+            show(conversation.save_problem, "error", [("Save again", conversation.save)])
+        elif conversation.refusal:
+            show(
+                conversation.refusal,
+                "error",
+                [] if path else [("Choose a model", other_model[1])],
+                partial(conversation.refuse, ""),
+            )
+        elif library.crashed_last_time(path):
+            text = f"DesktopChat ended unexpectedly while running {library.name_of(path)}, so it has not been loaded."
+            show(text, "warning", [("Load anyway", outlook.try_again), safer])
+        elif isinstance(outlook.problem, TemplateError):
+            show(str(outlook.problem), "error", [("Edit the template", self.editor_requested.emit)])
+        elif outlook.problem:
+            remedy = safer if isinstance(outlook.problem, OutOfMemory) else other_model
+            show(str(outlook.problem), "error", [("Try again", outlook.try_again), remedy])
+        elif finding := next((each for each in self._findings() if (path, each.message) not in self._dismissed), None):
+            tone: Tone = "plain" if finding.repaired else "warning"
+            show(finding.message, tone, self._remedies(finding), partial(self._dismiss, path, finding.message))
+        else:
+            show("")
+
+    def _findings(self) -> list[Finding]:
+        """Certain repairs are only mentioned in the panel. Guesses and what is still wrong come here."""
+        conversation, loaded = self._workspace.current, self._workspace.services.library.loaded
+        checked = None if conversation.chat.raw else conversation.outlook.checked
+        findings = [finding for finding in checked.findings if finding.needs_attention] if checked else []
+        if loaded and loaded.fell_short and loaded.path == conversation.chat.model:
+            findings.append(Finding("placement", loaded.note))
+        return findings
+
+    def _remedies(self, finding: Finding) -> list[tuple[str, Action]]:
+        conversation = self._workspace.current
+        name = "its own template" if finding.template == OWN_TEMPLATE else finding.template
+        remedies: dict[Remedy | None, tuple[str, Action]] = {
+            Remedy.USE_TEMPLATE: (f"Use {name}", lambda: conversation.change_model_settings(template=finding.template)),
+            Remedy.EDIT_TEMPLATE: ("Edit the template", self.editor_requested.emit),
+            Remedy.RAW_COMPLETION: ("Use raw completion", lambda: conversation.change(raw=True)),
+            Remedy.OTHER_MODEL: ("Get models", partial(self.models_requested.emit, 1)),
+        }
+        return [remedies[finding.remedy]] if finding.remedy else []
+
+    def _dismiss(self, path: str, message: str) -> None:
+        self._dismissed.add((path, message))
+        self._show_problem()
+
+    def _use_safer_settings(self) -> None:
+        self._workspace.current.change_model_settings(hardware=_SAFE_HARDWARE)
+        self._workspace.current.outlook.try_again()

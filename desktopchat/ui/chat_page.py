@@ -1,0 +1,182 @@
+"""The middle of the window: the chat in one of its two views, with its composer."""
+
+from PySide6.QtCore import QSize, QTimer
+from PySide6.QtGui import QResizeEvent
+from PySide6.QtWidgets import QStackedWidget, QWidget
+
+from desktopchat.core.chat import Message
+from desktopchat.ui.chat_notices import ChatNotices
+from desktopchat.ui.composer import Composer
+from desktopchat.ui.find_bar import FindBar
+from desktopchat.ui.notices import announce
+from desktopchat.ui.tokens import wording
+from desktopchat.ui.tokens.raw_page import RawPage
+from desktopchat.ui.top_bar import TopBar
+from desktopchat.ui.transcript.formulas import Formulas
+from desktopchat.ui.transcript.transcript import SIDE_MARGIN, Transcript, reading_width
+from desktopchat.ui.welcome import Welcome
+from desktopchat.ui.widgets import column
+from desktopchat.viewmodels.transfers import Transfers
+from desktopchat.viewmodels.workspace import Workspace
+
+_ANNOUNCED_CHARACTERS = 2000
+_METER_PAUSE_MS = 500
+
+
+class ChatPage(QWidget):
+    def __init__(self, workspace: Workspace, transfers: Transfers) -> None:
+        super().__init__()
+        self._workspace = workspace
+        self._text_hits: list[tuple[int, int]] = []
+        self._token_hits: list[range] = []
+        self._raw_top: int | None = None
+        self._raw: RawPage | None = None
+        self.top_bar, self.find_bar, self.welcome = TopBar(workspace), FindBar(), Welcome(workspace)
+        self.transcript = Transcript(Formulas(workspace.services.tasks, self))
+        self.notices, self.composer = ChatNotices(workspace, transfers), Composer(workspace.current)
+        self._pages = QStackedWidget()
+        self._pages.addWidget(self.welcome)
+        self._pages.addWidget(self.transcript)
+        self._bottom = column(self.notices, self.composer, spacing=0)
+        self.setLayout(column(self.top_bar, self.find_bar, (self._pages, 1), self._bottom, spacing=0))
+        # Repainting the meter for every token would take time from the model.
+        self._meter_timer = QTimer(self, singleShot=True, interval=_METER_PAUSE_MS)
+        self._meter_timer.timeout.connect(self.composer.update_meter)
+
+        shown = workspace.shown
+        workspace.current_changed.connect(self._show_conversation)
+        workspace.reply_ended.connect(self._announce)
+        shown.chat_changed.connect(self.composer.update_state)
+        shown.outlook_changed.connect(self._on_outlook)
+        shown.branch_changed.connect(self._on_branch)
+        shown.reply_changed.connect(self._on_reply)
+        self.top_bar.views.chosen.connect(self._switch_view)
+        self.transcript.tokens_requested.connect(self._show_tokens_of)
+        self.transcript.delete_requested.connect(workspace.delete_message)
+        self.transcript.editing_ended.connect(self.composer.setFocus)
+        self.find_bar.searched.connect(self._find)
+        self.find_bar.stepped.connect(self._show_hit)
+        self.find_bar.closed.connect(self.composer.setFocus)
+        self._show_conversation()
+
+    @property
+    def is_raw(self) -> bool:
+        return self.top_bar.views.current == 1
+
+    @property
+    def raw(self) -> RawPage:
+        """Built when it is first asked for, so that the window appears sooner."""
+        if self._raw is None:
+            self._raw = RawPage(self._workspace.current)
+            self._pages.addWidget(self._raw)
+        return self._raw
+
+    def toggle_raw(self) -> None:
+        self.top_bar.views.choose(int(not self.is_raw))
+
+    def show_search_hit(self, message_id: str, query: str) -> None:
+        conversation = self._workspace.current
+        conversation.show_message(message_id)
+        self.top_bar.views.choose(0)
+        for index, message in enumerate(conversation.branch):
+            if message.id == message_id:
+                words = (
+                    query.strip()
+                    if query.strip().casefold() in message.content.casefold()
+                    else "".join(query.split()[:1])
+                )
+                self.transcript.mark(words, index)
+
+    def edit_last_message(self) -> None:
+        conversation = self._workspace.current
+        users = [index for index, message in enumerate(conversation.branch) if message.role == "user"]
+        if users and not conversation.is_busy:
+            self.top_bar.views.choose(0)
+            self.transcript.reveal(users[-1]).begin_editing()
+
+    def resizeEvent(self, event: QResizeEvent) -> None:
+        self.centre_composer()
+
+    def centre_composer(self) -> None:
+        side = max((self.width() - reading_width()) // 2 - 8, SIDE_MARGIN - 8)
+        self._bottom.setContentsMargins(side, 4, side, 12)
+
+    def minimumSizeHint(self) -> QSize:
+        """The margins follow the width, so they must not count towards it."""
+        return QSize(380, 360)
+
+    def _choose_page(self) -> None:
+        self.find_bar.field.setPlaceholderText("Find text or token ids" if self.is_raw else "Find in this chat")
+        self._pages.setCurrentWidget(
+            self.raw if self.is_raw else self.transcript if self._workspace.current.branch else self.welcome
+        )
+
+    def _show_conversation(self) -> None:
+        conversation = self._workspace.current
+        self.transcript.show_conversation(conversation)
+        self.composer.show_conversation(conversation)
+        if self._raw:
+            self._raw.show_conversation(conversation)
+        self._choose_page()
+        self._find(self.find_bar.field.text())
+
+    def _on_branch(self) -> None:
+        self.transcript.update_branch()
+        self._choose_page()
+        if self._raw:
+            self._raw.refresh()
+
+    def _on_reply(self) -> None:
+        self.transcript.update_reply()
+        if self._raw:
+            self._raw.update_reply()
+        if not self._meter_timer.isActive():
+            self._meter_timer.start()
+
+    def _on_outlook(self) -> None:
+        self.composer.update_state()
+        self.transcript.update_reply()
+        if self._raw:
+            self._raw.refresh()
+
+    def _switch_view(self) -> None:
+        """The other view opens at the same message. If the reader has not moved meanwhile, nothing else does."""
+        anchor = self.transcript.anchor
+        top = None if self.raw.view.is_at_end else self.raw.view.first_visible
+        self._choose_page()
+        if self.is_raw:
+            self.raw.view.scroll_to(None if anchor is None else self.raw.position_of(anchor[0]))
+            self._raw_top = None if self.raw.view.is_at_end else self.raw.view.first_visible
+        elif top != self._raw_top and self._workspace.current.branch:
+            self.transcript.follow() if top is None else self.transcript.reveal(self.raw.message_at(top))
+        self._find(self.find_bar.field.text())
+
+    def _show_tokens_of(self, message_id: str) -> None:
+        self.top_bar.views.choose(1)
+        self.raw.show_reply(message_id)
+        self.raw.setFocus()
+
+    def _find(self, text: str) -> None:
+        self.transcript.mark("" if self.is_raw else text)
+        if self.is_raw:
+            self._token_hits = wording.find(self.raw.view.trace, text)
+            self.find_bar.show_hits(len(self._token_hits))
+            return
+        counts = (message.content.lower().count(text.lower()) for message in self._workspace.current.branch if text)
+        self._text_hits = [(index, occurrence) for index, count in enumerate(counts) for occurrence in range(count)]
+        self.find_bar.show_hits(len(self._text_hits))
+
+    def _show_hit(self, number: int) -> None:
+        # The chat may have changed since the search.
+        if self.is_raw and (hit := self._token_hits[number]).stop <= len(self.raw.view.trace.ids):
+            self.raw.view.select(hit)
+        elif not self.is_raw and self._text_hits[number][0] < len(self._workspace.current.branch):
+            self.transcript.mark(self.find_bar.field.text(), *self._text_hits[number])
+
+    def _announce(self, message: Message | None) -> None:
+        if message:
+            is_here = message.id in self._workspace.current.tree
+            announce(
+                self.transcript,
+                f"Reply: {message.content[:_ANNOUNCED_CHARACTERS]}" if is_here else "Another chat’s reply is ready.",
+            )

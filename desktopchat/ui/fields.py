@@ -1,0 +1,202 @@
+"""Input fields."""
+
+from collections.abc import Iterable, Sequence
+
+from PySide6.QtCore import QMimeData, QSignalBlocker, QSize, Qt, QTimer, Signal
+from PySide6.QtGui import QFocusEvent, QKeyEvent, QTextCursor, QValidator, QWheelEvent
+from PySide6.QtWidgets import (
+    QAbstractSpinBox,
+    QComboBox,
+    QDoubleSpinBox,
+    QLineEdit,
+    QPlainTextEdit,
+    QSlider,
+    QStyledItemDelegate,
+    QWidget,
+)
+
+from desktopchat.core.files import valid_unicode
+from desktopchat.ui.widgets import ChipList, IconButton, column, row
+
+ENTER_KEYS = (Qt.Key.Key_Return, Qt.Key.Key_Enter)
+_VISIBLE = {" ": "␣", "\n": "↵", "\t": "⇥"}
+_TO_VISIBLE = str.maketrans(_VISIBLE)
+_FROM_VISIBLE = str.maketrans({symbol: space for space, symbol in _VISIBLE.items()})
+
+
+def visible(text: str) -> str:
+    return text.translate(_TO_VISIBLE)
+
+
+def utf16_length(text: str) -> int:
+    """Qt counts UTF-16 units where Python counts code points."""
+    return len(text) if text.isascii() else len(text.encode("utf-16-le", "surrogatepass")) // 2
+
+
+class Choice(QComboBox):
+    picked = Signal(object)
+
+    def __init__(self, name: str, options: Iterable[tuple[str, object]] = ()) -> None:
+        super().__init__()
+        self.setAccessibleName(name)
+        self.setFocusPolicy(Qt.FocusPolicy.StrongFocus)
+        self.setSizeAdjustPolicy(QComboBox.SizeAdjustPolicy.AdjustToMinimumContentsLengthWithIcon)
+        self.setMinimumContentsLength(6)
+        self.setMaxVisibleItems(16)
+        self.setItemDelegate(QStyledItemDelegate(self))
+        self._options: list[tuple[str, object]] = []
+        self.set_options(options)
+        self.activated.connect(lambda index: self.picked.emit(self._options[index][1]))
+
+    def set_options(self, options: Iterable[tuple[str, object]]) -> None:
+        if (options := list(options)) != self._options:
+            self._options = options
+            self.clear()
+            self.addItems([text for text, _ in options])
+
+    def show_value(self, value: object) -> None:
+        self.setCurrentIndex(next((index for index, option in enumerate(self._options) if option[1] == value), -1))
+
+    def wheelEvent(self, event: QWheelEvent) -> None:
+        # Scrolling a panel must not change the settings that pass under the pointer.
+        event.ignore()
+
+
+class Slider(QSlider):
+    def __init__(self, name: str) -> None:
+        super().__init__(Qt.Orientation.Horizontal)
+        self.setAccessibleName(name)
+
+    def wheelEvent(self, event: QWheelEvent) -> None:
+        event.ignore()
+
+
+class Number(QDoubleSpinBox):
+    """With `unset`, that word stands for None, and so does an emptied field."""
+
+    edited = Signal(object)
+
+    def __init__(self, name: str, low: float, high: float, decimals: int = 0, unset: str = "") -> None:
+        super().__init__(decimals=decimals)
+        self.setKeyboardTracking(False)
+        self._low, self._unset = low, unset
+        self.setAccessibleName(name)
+        self.setRange(low - bool(unset), high)
+        self.setSingleStep(0.05 if decimals else 1)
+        self.setSpecialValueText(unset)
+        self.setButtonSymbols(QAbstractSpinBox.ButtonSymbols.NoButtons)
+        self.setFocusPolicy(Qt.FocusPolicy.StrongFocus)
+        self.setAlignment(Qt.AlignmentFlag.AlignRight)
+        self.setCorrectionMode(QAbstractSpinBox.CorrectionMode.CorrectToNearestValue)
+        self.valueChanged.connect(lambda: self.edited.emit(self.number()))
+
+    def number(self) -> float | None:
+        if self._unset and self.value() < self._low:
+            return None
+        return round(self.value(), self.decimals()) if self.decimals() else int(self.value())
+
+    def show_value(self, value: float | None) -> None:
+        if value != self.number():
+            with QSignalBlocker(self):
+                self.setValue(self.minimum() if value is None else value)
+
+    def fixup(self, text: str) -> str:
+        return text if text.strip() else self._unset or self.textFromValue(self.value())
+
+    def focusInEvent(self, event: QFocusEvent) -> None:
+        super().focusInEvent(event)
+        # Typing then replaces the word that stands for None.
+        QTimer.singleShot(0, self, self.selectAll)
+
+    def sizeHint(self) -> QSize:
+        return QSize(self.fontMetrics().horizontalAdvance("0" * 10) + 20, super().sizeHint().height())
+
+    def minimumSizeHint(self) -> QSize:
+        return self.sizeHint()
+
+    def wheelEvent(self, event: QWheelEvent) -> None:
+        event.ignore()
+
+
+class TextBox(QPlainTextEdit):
+    """Plain text that comes out exactly as it went in. Tab moves on."""
+
+    def __init__(self, name: str, placeholder: str = "", lines: int = 0) -> None:
+        super().__init__(placeholderText=placeholder, tabChangesFocus=True)
+        self.setAccessibleName(name)
+        if lines:
+            self.setFixedHeight(self.fontMetrics().lineSpacing() * lines + 22)
+
+    def text(self) -> str:
+        # toPlainText would turn no-break spaces into ordinary ones.
+        return valid_unicode(self.document().toRawText().replace("\u2029", "\n"))
+
+    def show_text(self, text: str) -> None:
+        if text != self.text():
+            self.setPlainText(text)
+            self.moveCursor(QTextCursor.MoveOperation.End if self.hasFocus() else QTextCursor.MoveOperation.Start)
+
+    def keyPressEvent(self, event: QKeyEvent) -> None:
+        if event.key() in ENTER_KEYS:
+            # Shift+Enter would insert a Unicode line separator.
+            self.insertPlainText("\n")
+            self.ensureCursorVisible()
+        else:
+            super().keyPressEvent(event)
+
+    def canInsertFromMimeData(self, source: QMimeData) -> bool:
+        """Dropped files are for the window to take."""
+        return not any(url.isLocalFile() for url in source.urls()) and super().canInsertFromMimeData(source)
+
+
+class _VisibleSpaces(QValidator):
+    def validate(self, text: str, position: int) -> object:
+        shown = visible(text.replace("\\n", "\n").replace("\\t", "\t"))
+        return QValidator.State.Acceptable, shown, position - (len(text) - len(shown))
+
+
+class ExactLine(QLineEdit):
+    """One line that shows its spaces, tabs and newlines. Shift+Enter, or typing \\n, gives a newline."""
+
+    def __init__(self, name: str, placeholder: str = "") -> None:
+        super().__init__(placeholderText=placeholder)
+        self.setAccessibleName(name)
+        self.setToolTip("␣ is a space and ↵ a newline. Type \\n or press Shift+Enter for a newline.")
+        self.setValidator(_VisibleSpaces(self))
+
+    def exact(self) -> str:
+        return valid_unicode(self.text().translate(_FROM_VISIBLE))
+
+    def keyPressEvent(self, event: QKeyEvent) -> None:
+        if event.key() in ENTER_KEYS and event.modifiers() & Qt.KeyboardModifier.ShiftModifier:
+            self.insert(visible("\n"))
+        else:
+            super().keyPressEvent(event)
+
+
+class StopTexts(QWidget):
+    edited = Signal(object)
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.texts: tuple[str, ...] = ()
+        self.entry = ExactLine("New stop text", "Add a stop text")
+        self.entry.editingFinished.connect(self._add)
+        self._chips = ChipList()
+        self._chips.removed.connect(lambda index: self._edit(self.texts[:index] + self.texts[index + 1 :]))
+        self.setLayout(
+            column(self._chips, row(self.entry, IconButton("plus", "Add the stop text", self._add)), spacing=4)
+        )
+
+    def show_texts(self, texts: Sequence[str]) -> None:
+        self.texts = tuple(texts)
+        self._chips.show_texts(list(map(visible, texts)))
+
+    def _add(self) -> None:
+        if text := self.entry.exact():
+            self.entry.clear()
+            self._edit(tuple(dict.fromkeys([*self.texts, text])))
+
+    def _edit(self, texts: tuple[str, ...]) -> None:
+        self.show_texts(texts)
+        self.edited.emit(texts)

@@ -1,0 +1,60 @@
+from PySide6.QtCore import Qt, Signal
+from PySide6.QtGui import QKeyEvent
+from PySide6.QtWidgets import QFrame, QLineEdit
+
+from desktopchat.ui.fields import ENTER_KEYS
+from desktopchat.ui.widgets import IconButton, label, row
+
+
+class FindBar(QFrame):
+    """Steps through hits that someone else finds."""
+
+    searched = Signal(str)
+    stepped = Signal(int)
+    closed = Signal()
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.setObjectName("bar")
+        self._count = self._current = 0
+        self.field = QLineEdit()
+        self.field.setAccessibleName("Find")
+        self.field.textChanged.connect(self.searched)
+        self.status = label(look="caption")
+        previous, following = (
+            IconButton("up", "Previous hit", lambda: self._step(-1)),
+            IconButton("down", "Next hit", lambda: self._step(1)),
+        )
+        close = IconButton("close", "Close find", self.dismiss)
+        self.setLayout(row((self.field, 1), self.status, previous, following, close, spacing=4, margins=(12, 6, 12, 6)))
+        self.hide()
+
+    def begin(self) -> None:
+        self.show()
+        self.field.setFocus()
+        self.field.selectAll()
+
+    def dismiss(self) -> None:
+        self.field.clear()
+        self.hide()
+        self.closed.emit()
+
+    def show_hits(self, count: int) -> None:
+        self._count, self._current = count, 0
+        self._step(0)
+
+    def keyPressEvent(self, event: QKeyEvent) -> None:
+        if event.key() in ENTER_KEYS:
+            self._step(-1 if event.modifiers() & Qt.KeyboardModifier.ShiftModifier else 1)
+        elif event.key() == Qt.Key.Key_Escape:
+            self.dismiss()
+        else:
+            super().keyPressEvent(event)
+
+    def _step(self, step: int) -> None:
+        if self._count:
+            self._current = (self._current + step) % self._count
+            self.status.setText(f"{self._current + 1:,} of {self._count:,}")
+            self.stepped.emit(self._current)
+        else:
+            self.status.setText("Not found" if self.field.text() else "")

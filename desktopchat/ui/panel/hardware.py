@@ -1,0 +1,138 @@
+from dataclasses import replace
+from typing import Any
+
+from PySide6.QtCore import QSignalBlocker
+from PySide6.QtWidgets import QCheckBox
+
+from desktopchat.core.machine import Machine
+from desktopchat.core.settings import HARDWARE_RANGES, Hardware
+from desktopchat.core.units import format_bytes
+from desktopchat.library import placement
+from desktopchat.ui.fields import Choice, Number, Slider
+from desktopchat.ui.panel.section import Section, field_row
+from desktopchat.ui.widgets import Button, IconButton, label, restyle, row, show_text
+from desktopchat.viewmodels.workspace import Workspace
+
+GPU_ADVICE = "To use one, see “GPUs” in docs/install.md, which has one line each for CUDA, Vulkan, ROCm and Metal."
+_CUSTOM = "custom"
+
+
+class HardwareSection(Section):
+    """Settings of the model rather than of the chat. Changing one loads the model again."""
+
+    def __init__(self, workspace: Workspace) -> None:
+        super().__init__(workspace)
+        self.status = label(look="caption", wrap=True)
+        self.device = Choice("Device")
+        self.layer_mode = Choice("GPU layers")
+        self.layers = Slider("Number of GPU layers")
+        self.layers.setTracking(False)
+        self.estimate = label(look="caption", wrap=True)
+        self.context = Number("Context length", *HARDWARE_RANGES["context"], unset="Auto")
+        self.threads = Number("Threads", *HARDWARE_RANGES["threads"], unset="Auto")
+        self.kv_type = Choice("KV cache type", [(name, name) for name in ("f16", "q8_0", "q4_0")])
+        self.flash = Choice("Flash attention", [("Auto", None), ("On", True), ("Off", False)])
+        for choice in (self.layer_mode, self.kv_type, self.flash):
+            choice.setFixedWidth(self.context.sizeHint().width())
+        self.experts = QCheckBox("Keep MoE experts on the CPU")
+        self.unload = Button("Unload model", self.services.library.unload)
+        self._reset = IconButton(
+            "retry", "Back to automatic", lambda: self.conversation.change_model_settings(hardware=Hardware())
+        )
+        self.lay_out(
+            "Hardware",
+            self._reset,
+            self.status,
+            self.device,
+            field_row("GPU layers", self.layer_mode),
+            self.layers,
+            self.estimate,
+            field_row("Context length", self.context),
+            field_row("KV cache", self.kv_type),
+            field_row("Flash attention", self.flash),
+            field_row("Threads", self.threads),
+            self.experts,
+            row(self.unload, None),
+        )
+        self.device.picked.connect(lambda name: self._change(device=name))
+        self.layer_mode.picked.connect(
+            lambda mode: self._change(gpu_layers=self.layers.value() if mode == _CUSTOM else mode)
+        )
+        self.layers.sliderMoved.connect(
+            lambda count: self._show_estimate(replace(self.conversation.hardware, gpu_layers=count))
+        )
+        self.layers.valueChanged.connect(lambda count: self._change(gpu_layers=count))
+        self.context.edited.connect(lambda size: self._change(context=size))
+        self.threads.edited.connect(lambda count: self._change(threads=count))
+        self.kv_type.picked.connect(lambda kind: self._change(kv_type=kind))
+        self.flash.picked.connect(lambda on: self._change(flash_attention=on))
+        self.experts.clicked.connect(lambda on: self._change(experts_on_cpu=on))
+
+    def refresh(self) -> None:
+        library, hardware, file = self.services.library, self.conversation.hardware, self.conversation.outlook.file
+        gpus = library.machine.gpus if library.machine else ()
+        self.setEnabled(bool(self.conversation.chat.model))
+        show_text(self.status, self._status(library.machine))
+        self.device.set_options(
+            [("Automatic device", None), *((f"{g.description}, {format_bytes(g.free)} free", g.name) for g in gpus)]
+        )
+        self.device.show_value(hardware.device)
+        self.device.setVisible(bool(gpus))
+        is_count = isinstance(hardware.gpu_layers, int)
+        self.layer_mode.set_options(
+            [("Auto", "auto"), ("All", "all"), (str(hardware.gpu_layers) if is_count else "Choose", _CUSTOM)]
+        )
+        self.layer_mode.show_value(_CUSTOM if is_count else hardware.gpu_layers)
+        self.context.show_value(hardware.context)
+        self.threads.show_value(hardware.threads)
+        self.kv_type.show_value(hardware.kv_type)
+        self.flash.show_value(hardware.flash_attention)
+        self.experts.setChecked(hardware.experts_on_cpu)
+        self.experts.setVisible(bool(file and any(file.expert_bytes)))
+        self.unload.setEnabled(library.loaded is not None and not self.conversation.is_busy)
+        self._reset.setVisible(hardware != Hardware())
+        if not self.layers.isSliderDown():
+            plan = self._show_estimate(hardware)
+            with QSignalBlocker(self.layers):
+                self.layers.setMaximum(placement.layer_count(file) if file else 0)
+                self.layers.setValue(
+                    hardware.gpu_layers if isinstance(hardware.gpu_layers, int) else plan.gpu_layers if plan else 0
+                )
+
+    def _status(self, machine: Machine | None) -> str:
+        loaded = self.services.library.loaded
+        if not loaded or loaded.path != self.conversation.chat.model:
+            return "The model is not loaded."
+        memory = [
+            f"{format_bytes(size)} {place}"
+            for size, place in ((loaded.gpu_bytes, "on the GPU"), (loaded.ram_bytes, "of RAM"))
+            if size
+        ]
+        now = (
+            f"{loaded.backend}, {loaded.gpu_layers} of {loaded.layers} layers offloaded. Using {' and '.join(memory)}."
+        )
+        return " ".join(filter(None, [now, loaded.note, GPU_ADVICE if machine and not machine.gpus else ""]))
+
+    def _show_estimate(self, hardware: Hardware) -> placement.Plan | None:
+        library, file = self.services.library, self.conversation.outlook.file
+        footprint, machine = library.footprints.get(self.conversation.chat.model), library.machine
+        if not (file and footprint and machine):
+            self.estimate.hide()
+            return None
+        plan = placement.plan(file, footprint, hardware, machine)
+        lines = [f"Estimate for {plan.gpu_layers} GPU layers and {plan.context:,} tokens:"]
+        rooms = (
+            ("GPU", plan.gpu, placement.gpu_room(machine, hardware.device)),
+            ("RAM", plan.ram, placement.ram_room(machine)),
+        )
+        for place, need, room in rooms:
+            if need.total:
+                weights, cache, compute = map(format_bytes, (need.weights, need.kv_cache, need.compute))
+                parts = f"weights {weights}, KV cache {cache}, compute {compute}"
+                lines.append(f"{place} {format_bytes(need.total)}{', too much' * (need.total > room)} ({parts})")
+        show_text(self.estimate, "\n".join(lines))
+        restyle(self.estimate, "look", "error" if any(need.total > room for _, need, room in rooms) else "caption")
+        return plan
+
+    def _change(self, **fields: Any) -> None:
+        self.conversation.change_model_settings(hardware=replace(self.conversation.hardware, **fields))

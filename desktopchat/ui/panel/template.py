@@ -1,0 +1,102 @@
+from PySide6.QtCore import Signal
+
+from desktopchat.core.settings import OWN_TEMPLATE
+from desktopchat.prompt import catalogue
+from desktopchat.ui.fields import Choice, Number, visible
+from desktopchat.ui.panel.section import Section, field_row
+from desktopchat.ui.tokens.markers import MarkerPicker
+from desktopchat.ui.widgets import Button, ChipList, IconButton, frame, label, row, show_text
+from desktopchat.viewmodels.workspace import Workspace
+
+
+class TemplateSection(Section):
+    edit_requested = Signal()
+
+    def __init__(self, workspace: Workspace) -> None:
+        super().__init__(workspace)
+        self.mode = Choice("Kind of chat", [("Chat, with a template", False), ("Raw completion, without", True)])
+        self.picker = Choice("Template")
+        self._template_row = frame(row((self.picker, 1), Button("Edit…", self.edit_requested.emit)))
+        self.findings = label(look="caption", wrap=True)
+        self.thinking = Choice("Thinking")
+        self.thinking.setMinimumContentsLength(8)
+        self._thinking_row = frame(field_row("Thinking", self.thinking))
+        self.stop_ids = ChipList()
+        self.new_stop_id = Number("Add a stop token by id", 0, 10**7, unset="Add an id")
+        self._pick = IconButton("plus", "Add a special token to the stop set", self._pick_stop_token)
+        self._restore = IconButton("retry", "Restore the stop set", self._restore_stops)
+        stops = row((label("Stop tokens"), 1), self._restore, self.new_stop_id, self._pick, spacing=2)
+        self.lay_out(
+            "Prompt", None, self.mode, self._template_row, self.findings, self._thinking_row, stops, self.stop_ids
+        )
+        self.mode.picked.connect(lambda raw: self.conversation.change(raw=raw))
+        self.picker.picked.connect(self._choose)
+        self.thinking.picked.connect(lambda choice: self.conversation.change(thinking=choice))
+        self.stop_ids.removed.connect(lambda index: self._set_stop(self._stop_ids[index], False))
+        self.new_stop_id.edited.connect(self._add_typed)
+        self._stop_ids: list[int] = []
+
+    def refresh(self) -> None:
+        conversation = self.conversation
+        chat, settings, checked = conversation.chat, conversation.model_settings, conversation.outlook.checked
+        self.setEnabled(bool(chat.model))
+        self.mode.show_value(chat.raw)
+        self._template_row.setVisible(not chat.raw)
+        labels = {name: name for name in catalogue.names(settings)}
+        if (
+            checked
+            and settings.template == OWN_TEMPLATE
+            and not chat.template
+            and checked.template.name != OWN_TEMPLATE
+        ):
+            labels[OWN_TEMPLATE] = f"Guessed: {checked.template.name}"
+        options: list[tuple[str, object]] = [(text, name) for name, text in labels.items()]
+        self.picker.set_options(options + ([(f"{chat.template.name} (this chat)", None)] if chat.template else []))
+        self.picker.show_value(None if chat.template else settings.template)
+        notes = (
+            [("Repaired: " if finding.repaired else "") + finding.message for finding in checked.findings]
+            if checked
+            else []
+        )
+        notes += [f"Also stops at the text {visible(text)}" for text in checked.stop_texts] if checked else []
+        show_text(self.findings, "" if chat.raw else "\n".join(notes))
+        choices = checked.thinking_options if checked and not chat.raw else ()
+        self._thinking_row.setVisible(bool(choices))
+        self.thinking.set_options(
+            [("Default", ""), *((choice.replace("_", " ").capitalize(), choice) for choice in choices)]
+        )
+        self.thinking.show_value(chat.thinking if chat.thinking in choices else "")
+        self._stop_ids = list(checked.stop_ids) if checked else []
+        self.stop_ids.show_texts(
+            [f"{visible(name)}  ({token})" for token, name in checked.stop_ids.items()] if checked else []
+        )
+        self._restore.setVisible(bool(settings.added_stop_ids or settings.removed_stop_ids))
+        self._pick.setEnabled(checked is not None)
+        self.new_stop_id.setEnabled(checked is not None)
+
+    def _choose(self, name: str | None) -> None:
+        if name:
+            self.conversation.change_model_settings(template=name)
+
+    def _pick_stop_token(self) -> None:
+        if checked := self.conversation.outlook.checked:
+            MarkerPicker(checked.markers, self._pick, lambda name: self._set_stop(checked.markers[name], True))
+
+    def _add_typed(self, token: int | None) -> None:
+        checked = self.conversation.outlook.checked
+        self.new_stop_id.show_value(None)
+        if token is not None and checked and token >= checked.vocabulary_size:
+            self.conversation.refuse(f"This model has no token {token}: its ids end at {checked.vocabulary_size - 1}.")
+        elif token is not None:
+            self._set_stop(token, True)
+
+    def _set_stop(self, token: int, stops: bool) -> None:
+        settings = self.conversation.model_settings
+        added, removed = set(settings.added_stop_ids) - {token}, set(settings.removed_stop_ids) - {token}
+        (added if stops else removed).add(token)
+        self.conversation.change_model_settings(
+            added_stop_ids=tuple(sorted(added)), removed_stop_ids=tuple(sorted(removed))
+        )
+
+    def _restore_stops(self) -> None:
+        self.conversation.change_model_settings(added_stop_ids=(), removed_stop_ids=())

@@ -1,0 +1,100 @@
+"""Chats as a PDF, drawn as the transcript draws them. Needs no window, and may run on any thread."""
+
+import os
+import sys
+from collections.abc import Iterable
+from functools import cache
+from pathlib import Path
+
+from PySide6.QtCore import QMarginsF, QRectF, QSizeF
+from PySide6.QtGui import (
+    QAbstractTextDocumentLayout,
+    QColor,
+    QGuiApplication,
+    QPageLayout,
+    QPageSize,
+    QPainter,
+    QPalette,
+    QPdfWriter,
+    QTextDocument,
+)
+
+from desktopchat.core.errors import AppError
+from desktopchat.core.files import replacing
+from desktopchat.core.tree import WholeChat
+from desktopchat.exchange.documents import author_of, title_of, transcript
+from desktopchat.markup.lines import Line, Run, Shape, plain_lines
+from desktopchat.markup.maths import draw
+from desktopchat.markup.stream import MarkdownStream
+from desktopchat.ui import theme
+from desktopchat.ui.transcript.document import DocumentWriter
+
+_DOTS_PER_INCH = 96
+
+
+@cache
+def ensure_application() -> object:
+    """Fonts need one. Elsewhere than on Linux, the native platform needs no display and has the system's fonts."""
+    if sys.platform == "linux":
+        os.environ["QT_QPA_PLATFORM"] = "offscreen"
+    return QGuiApplication.instance() or QGuiApplication([])
+
+
+def write_pdf(path: Path, chats: Iterable[WholeChat]) -> None:
+    with replacing(path) as temporary:
+        # Qt reports a folder that is missing or locked only as a warning.
+        temporary.touch()
+        pdf = QPdfWriter(str(temporary))
+        pdf.setCreator("DesktopChat")
+        pdf.setResolution(_DOTS_PER_INCH)
+        pdf.setPageSize(QPageSize(QPageSize.PageSizeId.A4))
+        pdf.setPageMargins(QMarginsF(20, 18, 20, 18), QPageLayout.Unit.Millimeter)
+        with QPainter(pdf) as painter:
+            for index, whole in enumerate(chats):
+                if index:
+                    pdf.newPage()
+                _print(_document(whole, QSizeF(pdf.width(), pdf.height())), pdf, painter)
+        del pdf
+        with temporary.open("rb") as file:
+            file.seek(max(temporary.stat().st_size - 16, 0))
+            if b"%%EOF" not in file.read():
+                raise AppError(f"{path.name} could not be written whole: the disk may be full.")
+
+
+def _lines(whole: WholeChat) -> list[Line]:
+    lines = [Line(Shape.HEADING, (Run(title_of(whole)),), level=1)]
+    for message in transcript(whole):
+        lines.append(Line(Shape.HEADING, (Run(author_of(message), syntax="accent"),), level=4))
+        if message.reasoning:
+            lines.append(Line(Shape.PARAGRAPH, (Run(message.reasoning, italic=True, syntax="comment"),), quotes=1))
+        is_markdown = message.role == "assistant" and not whole.chat.raw
+        lines += MarkdownStream().lines(message.content) if is_markdown else plain_lines(message.full_text)
+    return lines
+
+
+def _document(whole: WholeChat, page: QSizeF) -> QTextDocument:
+    document, font = QTextDocument(), QGuiApplication.font()
+    font.setPointSizeF(10.5 * _DOTS_PER_INCH / QGuiApplication.primaryScreen().logicalDotsPerInch())
+    document.setDefaultFont(font)
+    document.setUseDesignMetrics(True)
+    writer = DocumentWriter(document, theme.LIGHT, draw, for_print=True)
+    writer.pixel_ratio = 4
+    writer.resize(page.width())
+    writer.write(_lines(whole))
+    document.setPageSize(page)
+    return document
+
+
+def _print(document: QTextDocument, pdf: QPdfWriter, painter: QPainter) -> None:
+    size, context, palette = document.pageSize(), QAbstractTextDocumentLayout.PaintContext(), QPalette()
+    palette.setColor(QPalette.ColorRole.Text, QColor(theme.LIGHT.text))
+    context.palette = palette
+    for page in range(document.pageCount()):
+        if page:
+            pdf.newPage()
+        context.clip = QRectF(0, page * size.height(), size.width(), size.height())
+        painter.save()
+        painter.translate(0, -page * size.height())
+        painter.setClipRect(context.clip)
+        document.documentLayout().draw(painter, context)
+        painter.restore()

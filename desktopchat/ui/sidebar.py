@@ -1,0 +1,236 @@
+"""The list of chats."""
+
+from functools import partial
+
+from PySide6.QtCore import QItemSelectionModel, QModelIndex, QPoint, QRect, QSize, Qt, QTimer, Signal
+from PySide6.QtGui import QColor, QFont, QKeyEvent, QPainter
+from PySide6.QtWidgets import (
+    QFrame,
+    QLineEdit,
+    QListView,
+    QMenu,
+    QStyle,
+    QStyledItemDelegate,
+    QStyleOptionViewItem,
+    QWidget,
+)
+
+from desktopchat.core.files import valid_unicode
+from desktopchat.store.chats import ChatSummary
+from desktopchat.store.search import Hit
+from desktopchat.ui import icons, theme
+from desktopchat.ui.dialogs.questions import ask_text
+from desktopchat.ui.fields import ENTER_KEYS
+from desktopchat.ui.widgets import Button, add_action, column, label, pop_up, show_text
+from desktopchat.viewmodels.chat_list import UNTITLED, Heading, Index
+from desktopchat.viewmodels.downloads import State
+from desktopchat.viewmodels.workspace import Workspace
+
+_SEARCH_PAUSE_MS = 120
+
+
+class _RowPainter(QStyledItemDelegate):
+    def __init__(self, workspace: Workspace, parent: QWidget) -> None:
+        super().__init__(parent)
+        self._workspace = workspace
+
+    def sizeHint(self, option: QStyleOptionViewItem, index: Index) -> QSize:
+        lines = 2 if isinstance(self._workspace.chats.rows[index.row()], Hit) else 1
+        return QSize(100, option.fontMetrics.height() * lines + 16)
+
+    def paint(self, painter: QPainter, option: QStyleOptionViewItem, index: Index) -> None:
+        row, colours, state = self._workspace.chats.rows[index.row()], theme.colours(), option.state
+        rect, font = option.rect.adjusted(0, 1, 0, -1), QFont(option.font)
+        painter.save()
+        painter.setRenderHint(QPainter.RenderHint.Antialiasing)
+        is_selected, is_live = state & QStyle.StateFlag.State_Selected, state & QStyle.StateFlag.State_Enabled
+        if is_selected or (is_live and state & (QStyle.StateFlag.State_MouseOver | QStyle.StateFlag.State_HasFocus)):
+            by_keyboard = state & QStyle.StateFlag.State_HasFocus
+            painter.setPen(QColor(colours.accent) if by_keyboard else Qt.PenStyle.NoPen)
+            painter.setBrush(QColor(colours.tint if is_selected else colours.hover))
+            painter.drawRoundedRect(rect.toRectF().adjusted(0.5, 0.5, -0.5, -0.5), 8, 8)
+        rect.adjust(10, 0, -8, 0)
+
+        def write(text: str, place: QRect, colour: str) -> None:
+            painter.setFont(font)
+            painter.setPen(QColor(colour))
+            elided = painter.fontMetrics().elidedText(
+                " ".join(text.split()), Qt.TextElideMode.ElideRight, place.width()
+            )
+            painter.drawText(place, Qt.AlignmentFlag.AlignVCenter, elided)
+
+        if isinstance(row, Heading):
+            font.setPointSizeF(font.pointSizeF() * 0.88)
+            font.setWeight(QFont.Weight.DemiBold)
+            if row.is_folder:
+                for name, left in (("folder", rect.left()), ("right" if row.is_closed else "down", rect.right() - 16)):
+                    icons.icon(name, colours.muted).paint(painter, QRect(left, rect.center().y() - 8, 16, 16))
+            write(
+                row.title, rect.adjusted(22, 0, -20, 0) if row.is_folder else rect.adjusted(0, 8, 0, 0), colours.muted
+            )
+        elif isinstance(row, Hit):
+            write(row.title or UNTITLED, rect.adjusted(0, 4, 0, -rect.height() // 2), colours.text)
+            font.setPointSizeF(font.pointSizeF() * 0.9)
+            write(row.snippet or "The title matches", rect.adjusted(0, rect.height() // 2, 0, -4), colours.muted)
+        else:
+            if is_busy := self._workspace.is_busy(row.id):
+                painter.setPen(Qt.PenStyle.NoPen)
+                painter.setBrush(QColor(colours.accent))
+                painter.drawEllipse(QPoint(rect.right() - 4, rect.center().y() + 1), 3, 3)
+            write(row.title or UNTITLED, rect.adjusted(0, 0, -14 * is_busy, 0), colours.text)
+        painter.restore()
+
+
+class Sidebar(QFrame):
+    hit_opened = Signal(str, str)
+    chat_clicked = Signal()
+    models_requested = Signal()
+    export_requested = Signal(object, object)
+
+    def __init__(self, workspace: Workspace) -> None:
+        super().__init__()
+        self.setObjectName("sidebar")
+        self._workspace, self._chats = workspace, workspace.chats
+        self._syncing = False
+        self._scrolled = 0
+        self.new_button = Button("New chat", self._new_chat, icon="plus")
+        self.search = QLineEdit(placeholderText="Search", clearButtonEnabled=True)
+        self.search.setAccessibleName("Search all chats")
+        self._nothing = label(look="muted", wrap=True)
+        self._nothing.setContentsMargins(10, 8, 8, 0)
+        self.list = QListView(uniformItemSizes=True)
+        self.list.setMouseTracking(True)
+        self.list.setObjectName("chatList")
+        self.list.setAccessibleName("Chats")
+        self.list.setModel(self._chats)
+        self.list.setItemDelegate(_RowPainter(workspace, self.list))
+        self.list.setSelectionMode(QListView.SelectionMode.ExtendedSelection)
+        self.list.setEditTriggers(QListView.EditTrigger.DoubleClicked)
+        self.list.setHorizontalScrollBarPolicy(Qt.ScrollBarPolicy.ScrollBarAlwaysOff)
+        self.list.setContextMenuPolicy(Qt.ContextMenuPolicy.CustomContextMenu)
+        self.models_button = Button("Models", self.models_requested.emit, "flat", "model")
+        self.setLayout(
+            column(self.new_button, self.search, self._nothing, (self.list, 1), self.models_button, margins=10)
+        )
+        timer = QTimer(self, singleShot=True, interval=_SEARCH_PAUSE_MS)
+        timer.timeout.connect(lambda: workspace.search(valid_unicode(self.search.text())))
+        self.search.textChanged.connect(lambda: timer.start())
+        self.list.selectionModel().selectionChanged.connect(self._open_selected)
+        self.list.clicked.connect(self._activate)
+        self.list.customContextMenuRequested.connect(
+            lambda point: pop_up(self, self.fill_menu, self.list.mapToGlobal(point))
+        )
+        self._chats.modelAboutToBeReset.connect(self._note_scroll)
+        self._chats.modelReset.connect(self._after_reset)
+        workspace.current_changed.connect(self._select_current)
+        workspace.shown.branch_changed.connect(self.list.viewport().update)
+        workspace.reply_ended.connect(lambda: self.list.viewport().update())
+        workspace.services.downloads.changed.connect(self._show_downloads)
+        self._after_reset()
+        self._show_downloads()
+
+    def selected_ids(self) -> list[str]:
+        """The selected chats, or else the one on show."""
+        rows = (self._chats.rows[index.row()] for index in sorted(self.list.selectedIndexes(), key=QModelIndex.row))
+        return list(dict.fromkeys(row[0] for row in rows)) or [self._workspace.current.chat.id]
+
+    def rename(self) -> None:
+        chat_id = self.selected_ids()[0]
+        if (row := self._chats.row_of(chat_id)) >= 0 and self.isVisible():
+            self.list.edit(self._chats.index(row))
+        else:
+            ask_text(
+                self, "Rename chat", "New title", lambda title: self._workspace.change_chats([chat_id], title=title)
+            )
+
+    def toggle_pin(self) -> None:
+        ids = self.selected_ids()
+        self._workspace.change_chats(ids, pinned=not self._chats.summaries[ids[0]].pinned)
+
+    def step(self, step: int) -> None:
+        chats = [row.id for row in self._chats.rows if isinstance(row, ChatSummary)]
+        if (current := self._workspace.current.chat.id) in chats:
+            self._workspace.open_chat(chats[(chats.index(current) + step) % len(chats)])
+
+    def fill_folder_menu(self, menu: QMenu) -> None:
+        def move(folder: str) -> None:
+            self._workspace.change_chats(ids, folder=folder)
+
+        ids = self.selected_ids()
+        menu.clear()
+        for folder in self._chats.folders:
+            add_action(menu, folder, partial(move, folder))
+        menu.addSeparator()
+        add_action(menu, "New folder…", lambda: ask_text(self, "New folder", "Name of the folder", move))
+        add_action(menu, "No folder", partial(move, ""))
+
+    def fill_menu(self, menu: QMenu) -> None:
+        ids = self.selected_ids()
+        add_action(menu, "Rename", self.rename, len(ids) == 1)
+        add_action(menu, "Unpin" if self._chats.summaries[ids[0]].pinned else "Pin", self.toggle_pin)
+        self.fill_folder_menu(menu.addMenu("Move to folder"))
+        add_action(menu, "Duplicate", lambda: self._workspace.duplicate(ids[0]), len(ids) == 1)
+        self.export_requested.emit(menu.addMenu("Export"), ids)
+        menu.addSeparator()
+        add_action(menu, "Delete", lambda: self._workspace.delete(ids))
+
+    def keyPressEvent(self, event: QKeyEvent) -> None:
+        if event.key() in (Qt.Key.Key_Delete, Qt.Key.Key_Backspace) and self.list.hasFocus():
+            self._workspace.delete(self.selected_ids())
+        elif event.key() in ENTER_KEYS and self.list.hasFocus():
+            self._activate(self.list.currentIndex())
+        elif event.key() in (*ENTER_KEYS, Qt.Key.Key_Down) and self.search.hasFocus():
+            self.list.setFocus()
+            self.list.setCurrentIndex(self._chats.index(0))
+        elif event.key() == Qt.Key.Key_Escape:
+            self.search.clear()
+        else:
+            super().keyPressEvent(event)
+
+    def _new_chat(self) -> None:
+        self.search.clear()
+        self._workspace.new_chat()
+        self.chat_clicked.emit()
+
+    def _activate(self, index: QModelIndex) -> None:
+        row = self._chats.rows[index.row()] if index.isValid() else None
+        if isinstance(row, Heading) and row.is_folder:
+            self._chats.toggle_folder(row.title)
+            self.list.selectionModel().setCurrentIndex(
+                self._chats.index(index.row()), QItemSelectionModel.SelectionFlag.NoUpdate
+            )
+        elif isinstance(row, ChatSummary) and len(self.list.selectedIndexes()) == 1:
+            self.chat_clicked.emit()
+
+    def _open_selected(self) -> None:
+        indexes = self.list.selectedIndexes()
+        if self._syncing or len(indexes) != 1:
+            return
+        row = self._chats.rows[indexes[0].row()]
+        if self._workspace.open_chat(row[0]) and isinstance(row, Hit) and row.message_id:
+            self.hit_opened.emit(row.message_id, self.search.text())
+
+    def _note_scroll(self) -> None:
+        self._scrolled = self.list.verticalScrollBar().value()
+
+    def _after_reset(self) -> None:
+        show_text(self._nothing, "" if self._chats.rows else "No chat has all of these words.")
+        self.list.doItemsLayout()
+        self.list.verticalScrollBar().setValue(self._scrolled)
+        self.list.setAutoScroll(False)
+        self._select_current()
+        self.list.setAutoScroll(True)
+
+    def _select_current(self) -> None:
+        if (row := self._chats.row_of(self._workspace.current.chat.id)) >= 0:
+            self._syncing = True
+            self.list.selectionModel().setCurrentIndex(
+                self._chats.index(row), QItemSelectionModel.SelectionFlag.ClearAndSelect
+            )
+            self._syncing = False
+
+    def _show_downloads(self) -> None:
+        items = self._workspace.services.downloads.items
+        running = next((item for item in items if item.state is State.RUNNING), None)
+        note = f" · downloading {running.fraction:.0%}" if running else " · download paused" if items else ""
+        self.models_button.setText(f"Models{note}")

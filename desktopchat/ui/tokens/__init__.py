@@ -1,0 +1,1 @@
+"""The chat as the model reads it."""

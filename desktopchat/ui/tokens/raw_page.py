@@ -1,0 +1,214 @@
+"""The raw view of a chat: one reply's exact tokens, or the prompt that is coming."""
+
+import re
+from functools import partial
+
+from PySide6.QtCore import QEvent, Qt
+from PySide6.QtGui import QColor, QShowEvent
+from PySide6.QtWidgets import QMenu, QWidget
+
+from desktopchat.core.chat import Message, StopReason
+from desktopchat.core.tokens import Kind, Origin, Trace
+from desktopchat.ui import theme
+from desktopchat.ui.fields import Choice
+from desktopchat.ui.notices import announce
+from desktopchat.ui.tokens import wording
+from desktopchat.ui.tokens.inspector import Inspector
+from desktopchat.ui.tokens.token_view import TokenView, heat_colour, kind_colour, origin_colour
+from desktopchat.ui.widgets import Button, IconButton, add_action, column, frame, label, pop_up, row
+from desktopchat.viewmodels import captions
+from desktopchat.viewmodels.conversation import Conversation
+
+_NEXT_PROMPT = "next"
+_USER_RUN = re.compile(re.escape(bytes([Origin.USER])) + b"+")
+
+
+def _has_tokens(message: Message) -> bool:
+    return bool(message.reply and message.reply.prompt_tokens)
+
+
+class RawPage(QWidget):
+    def __init__(self, conversation: Conversation) -> None:
+        super().__init__()
+        self._conversation = conversation
+        # None follows the latest reply.
+        self._wanted: str | None = None
+        self._shown: object = None
+        self._last_live: str | None = None
+        self._reply: Message | None = None
+        self.view = TokenView("Raw tokens")
+        self.view.setProperty("look", "bare")
+        self.view.setContextMenuPolicy(Qt.ContextMenuPolicy.CustomContextMenu)
+        self.setFocusProxy(self.view)
+        self.source = Choice("Whose tokens to show")
+        self.source.setMaximumWidth(280)
+        self.toggles = [Button(title, self._apply_look, "segment") for title in ("Boundaries", "Spaces", "Heat map")]
+        for toggle in self.toggles:
+            toggle.setCheckable(True)
+        self.inspector = Inspector()
+        self._legend = label(look="caption", wrap=True)
+        self._legend.setTextFormat(Qt.TextFormat.RichText)
+        self._question = "stop"
+        self.answer = label(look="caption", wrap=True)
+        self.why_stopped = Button("Why did it stop?", partial(self._explain, "stop"), "quiet")
+        self.why_slow = Button("Why was it slow?", partial(self._explain, "slow"), "quiet")
+        self._questions = frame(
+            column(
+                row(self.why_stopped, self.why_slow, None, spacing=0), row(self.answer, margins=(7, 0, 0, 0)), spacing=0
+            )
+        )
+        tools = row(
+            (self.source, 3), None, frame(row(*self.toggles, spacing=2, margins=2), "segments"),
+            IconButton("copy", "Copy tokens").opens(self._fill_copy_menu), spacing=6,
+        )  # fmt: skip
+        self.setLayout(
+            column(
+                frame(column(tools, self._legend, spacing=6, margins=(12, 8, 12, 6)), "bar"),
+                (self.view, 1),
+                row(self._questions, margins=(8, 0, 12, 6)),
+                self.inspector,
+                spacing=0,
+            )
+        )
+        self.source.picked.connect(self.show_reply)
+        self.view.current_changed.connect(self._inspect)
+        self.view.customContextMenuRequested.connect(
+            lambda point: pop_up(self, self._fill_copy_menu, self.view.mapToGlobal(point))
+        )
+        self.inspector.alternative_picked.connect(self._branch)
+        self._write_legend()
+
+    def show_conversation(self, conversation: Conversation) -> None:
+        self._conversation, self._wanted, self._shown = conversation, None, None
+        self.view.show_trace(Trace())
+        self.refresh()
+
+    def show_reply(self, message_id: str | None) -> None:
+        self._wanted = message_id
+        self.refresh()
+
+    def refresh(self) -> None:
+        if not self.isVisible():
+            return
+        conversation = self._conversation
+        replies = list(filter(_has_tokens, conversation.branch))
+        if (
+            conversation.is_busy
+            and replies
+            and replies[-1].id == conversation.live_id
+            and replies[-1].id != self._last_live
+        ):
+            self._wanted, self._last_live = None, conversation.live_id
+        latest = replies[-1] if replies and self._wanted != _NEXT_PROMPT else None
+        self._reply = next((message for message in replies if message.id == self._wanted), latest)
+        options = [(f"Reply {number}", message.id) for number, message in enumerate(replies, 1)]
+        self.source.set_options([*options, ("Next prompt", _NEXT_PROMPT)])
+        self.source.show_value(self._reply.id if self._reply else _NEXT_PROMPT)
+        self._show_trace()
+        self._explain(self._question, jump=False)
+        self._inspect()
+
+    def update_reply(self) -> None:
+        if self.isVisible() and self._reply and self._reply.id == self._conversation.live_id:
+            self.view.show_trace(self._conversation.trace(self._reply.id))
+
+    def position_of(self, index: int) -> int | None:
+        """Where the message at `index` of the branch begins among the tokens on show."""
+        places = self._user_places()
+        if not (earlier := [place for place in places if place[0] <= index]):
+            return 0
+        user_index, run = earlier[-1]
+        return run.start if user_index == index else run.stop
+
+    def message_at(self, position: int) -> int:
+        places = self._user_places()
+        index, run = next((place for place in reversed(places) if place[1].start <= position), (0, range(position + 1)))
+        return min(index + (position >= run.stop), len(self._conversation.branch) - 1)
+
+    def showEvent(self, event: QShowEvent) -> None:
+        self.refresh()
+
+    def changeEvent(self, event: QEvent) -> None:
+        if event.type() == QEvent.Type.StyleChange and hasattr(self, "_legend"):
+            self._write_legend()
+
+    def _user_places(self) -> list[tuple[int, range]]:
+        """The user's messages with their runs of tokens, paired from the end, since the oldest may be left out."""
+        branch = self._conversation.branch
+        end = next(
+            (index for index, message in enumerate(branch) if self._reply and message.id == self._reply.id), None
+        )
+        users = [index for index, message in enumerate(branch[:end]) if message.role == "user"]
+        runs = [range(*match.span()) for match in _USER_RUN.finditer(self.view.trace.origins)]
+        return list(zip(reversed(users), reversed(runs if self._reply else runs[:-1]), strict=False))[::-1]
+
+    def _show_trace(self) -> None:
+        conversation, message = self._conversation, self._reply
+        preview = conversation.outlook.preview
+        if message and message.reply:
+            is_shown = (message.id, len(message.reply.token_ids)) == (self._shown, len(self.view.trace.odds))
+            trace = (
+                self.view.trace if is_shown and message.id != conversation.live_id else conversation.trace(message.id)
+            )
+        else:
+            trace = preview.trace if preview else Trace()
+        self._shown = message and message.id
+        self.view.setPlaceholderText("The prompt appears here once the model has loaded.")
+        is_new = trace is not self.view.trace and trace != self.view.trace
+        if is_new or (message and message.id == conversation.live_id):
+            self.view.show_trace(trace)
+        if is_new and trace.ids:
+            self.view.go_to(min(trace.prompt_length, len(trace.ids) - 1))
+            self.view.scroll_to(None)
+
+    def _explain(self, question: str, jump: bool = True) -> None:
+        self._question, message, trace = question, self._reply, self.view.trace
+        reply = message.reply if message and message.id != self._conversation.live_id and trace.ids else None
+        self._questions.setVisible(reply is not None)
+        marks: dict[int, str] = {}
+        if reply:
+            last = len(trace.ids) - 1
+            if reply.stop.reason in (StopReason.EOG, StopReason.STOP_TEXT):
+                marks[last] = "The reply stopped here."
+            if question == "slow":
+                marks[min(reply.matched_tokens, last)] = "The first token that was not in the cache."
+            self.answer.setText(captions.why_stopped(reply) if question == "stop" else captions.why_slow(reply, trace))
+            if jump:
+                self.view.go_to(last if question == "stop" else min(reply.matched_tokens, last))
+                self.view.centerCursor()
+        self.view.set_marks(marks)
+
+    def _inspect(self) -> None:
+        self.inspector.show_token(self.view.trace, self.view.current, can_branch=not self._conversation.is_busy)
+        if self.view.hasFocus() and self.view.current is not None:
+            announce(self.view, ", ".join(self.view.describe(self.view.current).split("\n")[:5]))
+
+    def _branch(self, token: int) -> None:
+        if self._reply:
+            self._conversation.branch_at(self._reply.id, self.view.current, token)
+
+    def _apply_look(self) -> None:
+        self.view.set_look(*(toggle.isChecked() for toggle in self.toggles))
+        self._write_legend()
+
+    def _fill_copy_menu(self, menu: QMenu) -> None:
+        what = "selection" if self.view.textCursor().hasSelection() else "all"
+        for title, form in (("text", "text"), ("ids", "ids"), ("a mixed array", "mixed")):
+            add_action(menu, f"Copy {what} as {title}", partial(self.view.copy_as, form))
+
+    def _write_legend(self) -> None:
+        def swatch(text: str, colour: QColor | None) -> str:
+            fill = colour.name(QColor.NameFormat.HexArgb) if colour else "transparent"
+            padded = f" {text} ".replace(" ", "&nbsp;")
+            return f"<span style='background:{fill}; color:{theme.colours().text}'>{padded}</span>"
+
+        if self.view.show_heat:
+            swatches = [swatch(f"{chance:.0%}", heat_colour(chance)) for chance in (1, 0.75, 0.5, 0.25, 0)]
+        else:
+            swatches = [swatch(name, origin_colour(origin)) for origin, name in wording.ORIGIN_NAMES.items()]
+        names = wording.KIND_NAMES | {Kind.END: "end"}
+        signs = [
+            f"<span style='color:{kind_colour(kind)}'>{sign}</span>&nbsp;{names[kind]}"
+            for kind, sign in wording.SIGNS.items()
+        ]
+        self._legend.setText(" ".join(swatches) + " &nbsp; " + " &nbsp;".join(signs).replace("-", "‑"))

@@ -1,0 +1,349 @@
+"""A token sequence as real, selectable text. Chips and colours are painted under it, for visible tokens only."""
+
+import json
+from bisect import bisect_left, bisect_right
+from collections import defaultdict
+from collections.abc import Iterator
+from itertools import accumulate, groupby
+
+from PySide6.QtCore import QEvent, QMimeData, QPoint, QRect, QRectF, QSignalBlocker, Qt, Signal
+from PySide6.QtGui import (
+    QColor,
+    QGuiApplication,
+    QHelpEvent,
+    QKeyEvent,
+    QMouseEvent,
+    QPainter,
+    QPaintEvent,
+    QPen,
+    QTextCharFormat,
+    QTextCursor,
+    QTextLine,
+    QTextOption,
+)
+from PySide6.QtWidgets import QPlainTextEdit, QToolTip
+
+from desktopchat.core.tokens import Kind, Origin, Trace
+from desktopchat.ui import theme
+from desktopchat.ui.fields import utf16_length
+from desktopchat.ui.tokens import wording
+from desktopchat.ui.widgets import as_tooltip
+
+# Qt lays out a paragraph whole, so a longer one is broken on screen.
+_LONGEST_PARAGRAPH_TOKENS = 600
+_ORIGIN_COLOURS = {
+    Origin.SYSTEM: "number",
+    Origin.USER: "name",
+    Origin.EARLIER_REPLY: "faint",
+    Origin.GENERATED: "string",
+}
+_KIND_COLOURS = {
+    Kind.BOS: "name",
+    Kind.END: "error",
+    Kind.CONTROL: "keyword",
+    Kind.USER_DEFINED: "number",
+    Kind.BYTE: "muted",
+}
+_HEAT_STEPS = 8
+
+
+def origin_colour(origin: Origin) -> QColor | None:
+    name = _ORIGIN_COLOURS.get(origin)
+    return theme.translucent(getattr(theme.colours(), name), 0.15) if name else None
+
+
+def kind_colour(kind: Kind) -> str:
+    return str(getattr(theme.colours(), _KIND_COLOURS[kind]))
+
+
+def heat_colour(probability: float) -> QColor:
+    """Clear where the model was sure, and deep red where it was not."""
+    return theme.translucent("#f0442c", 0.6 * round((1 - probability) * _HEAT_STEPS) / _HEAT_STEPS)
+
+
+class TokenView(QPlainTextEdit):
+    current_changed = Signal()
+
+    def __init__(self, name: str) -> None:
+        super().__init__(readOnly=True, tabChangesFocus=True, undoRedoEnabled=False)
+        self.setAccessibleName(name)
+        self.setTextInteractionFlags(
+            Qt.TextInteractionFlag.TextSelectableByMouse | Qt.TextInteractionFlag.TextSelectableByKeyboard
+        )
+        self.setFont(theme.code_font())
+        self.setTabStopDistance(32)
+        self.document().setDocumentMargin(10)
+        self.trace = Trace()
+        self.show_boundaries = self.show_heat = self.show_whitespace = False
+        self._marks: dict[int, str] = {}
+        self._starts = [0]
+        self._since_break = 0
+        self._texts: dict[int, str] = {}
+        self.cursorPositionChanged.connect(self._on_cursor)
+
+    @property
+    def current(self) -> int | None:
+        """The position of the token at the cursor."""
+        selected = self.selected()
+        return selected.start if selected else None
+
+    @property
+    def first_visible(self) -> int:
+        return self._token_at(self.cursorForPosition(QPoint(0, 0)).position())
+
+    @property
+    def is_at_end(self) -> bool:
+        return self.verticalScrollBar().value() >= self.verticalScrollBar().maximum() - 1
+
+    def selected(self) -> range:
+        cursor = self.textCursor()
+        first = self._token_at(cursor.selectionStart())
+        return range(first, max(self._token_at(cursor.selectionEnd() - 1), first) + 1) if self.trace.ids else range(0)
+
+    def show_trace(self, trace: Trace) -> None:
+        """The same trace again adds only its new tokens."""
+        if trace is not self.trace:
+            self.trace = trace
+            self._rewrite()
+        elif len(trace.ids) >= len(self._starts):
+            follows = self.is_at_end and not self.textCursor().hasSelection()
+            self._append()
+            if follows:
+                self.scroll_to(None)
+
+    def set_marks(self, marks: dict[int, str]) -> None:
+        """Outlines tokens, each with a reason that its tooltip gives."""
+        if marks != self._marks:
+            self._marks = marks
+            self.viewport().update()
+
+    def set_look(self, boundaries: bool, whitespace: bool, heat: bool) -> None:
+        self.show_boundaries, self.show_heat = boundaries, heat
+        if whitespace != self.show_whitespace:
+            self.show_whitespace = whitespace
+            option = self.document().defaultTextOption()
+            option.setFlags(QTextOption.Flag.ShowTabsAndSpaces if whitespace else QTextOption.Flag(0))
+            self.document().setDefaultTextOption(option)
+            self._rewrite_in_place()
+        self.viewport().update()
+
+    def select(self, positions: range) -> None:
+        cursor = self.textCursor()
+        cursor.setPosition(self._starts[positions.stop])
+        cursor.setPosition(self._starts[positions.start], QTextCursor.MoveMode.KeepAnchor)
+        self.setTextCursor(cursor)
+        self.centerCursor()
+
+    def go_to(self, position: int) -> None:
+        cursor = self.textCursor()
+        cursor.setPosition(self._starts[position])
+        self.setTextCursor(cursor)
+
+    def scroll_to(self, position: int | None) -> None:
+        """Puts a token in the top line, or with None shows the end."""
+        bar = self.verticalScrollBar()
+        if position is None:
+            # Reaching the end lays out its paragraphs, which moves the end.
+            for _ in range(2):
+                bar.setValue(bar.maximum())
+            return
+        block = self.document().findBlock(offset := self._starts[min(position, len(self._starts) - 1)])
+        self.blockBoundingRect(block)
+        line = block.layout().lineForTextPosition(offset - block.position())
+        bar.setValue(block.firstLineNumber() + (line.lineNumber() if line.isValid() else 0))
+
+    def copy_as(self, form: str) -> None:
+        """Copies the selection, or everything if there is none, as "text", "ids" or "mixed"."""
+        span = self.selected() if self.textCursor().hasSelection() else range(len(self.trace.ids))
+        QGuiApplication.clipboard().setText(self._copied(form, span))
+
+    def createMimeDataFromSelection(self) -> QMimeData:
+        data = QMimeData()
+        data.setText(self._copied("text", self.selected()))
+        return data
+
+    def token_under(self, point: QPoint) -> int | None:
+        area = QRect(point, point)
+        return next(
+            (position for position, rect in self._cells(area) if rect.adjusted(0, -1, 0, 1).contains(point)), None
+        )
+
+    def mouseReleaseEvent(self, event: QMouseEvent) -> None:
+        super().mouseReleaseEvent(event)
+        # Qt puts the cursor at the nearest gap, which may be the next token's start.
+        if (
+            not self.textCursor().hasSelection()
+            and (position := self.token_under(event.position().toPoint())) is not None
+        ):
+            self.go_to(position)
+
+    def viewportEvent(self, event: QEvent) -> bool:
+        if isinstance(event, QHelpEvent):
+            position = self.token_under(event.pos())
+            QToolTip.showText(event.globalPos(), "" if position is None else as_tooltip(self.describe(position)), self)
+            return True
+        return super().viewportEvent(event)
+
+    def describe(self, position: int) -> str:
+        trace = self.trace
+        lines = [wording.quoted(trace.spellings[trace.ids[position]]), *wording.facts(trace, position)]
+        lines += [self._marks[position]] if position in self._marks else []
+        if odds := trace.odds_at(position):
+            likeliest = zip(odds.likeliest_ids, odds.likeliest_probabilities, strict=False)
+            lines += [
+                "",
+                *(f"{wording.percent(p)}\t{wording.quoted(trace.spellings[token])}" for token, p in likeliest),
+            ]
+        return "\n".join(lines)
+
+    def keyPressEvent(self, event: QKeyEvent) -> None:
+        if event.key() not in (Qt.Key.Key_Left, Qt.Key.Key_Right) or not self.trace.ids:
+            super().keyPressEvent(event)
+            return
+        cursor, extends = self.textCursor(), event.modifiers() & Qt.KeyboardModifier.ShiftModifier
+        if event.key() == Qt.Key.Key_Right:
+            target = min(bisect_right(self._starts, cursor.position()), len(self._starts) - 1)
+        else:
+            target = max(bisect_left(self._starts, cursor.position()) - 1, 0)
+        cursor.setPosition(
+            self._starts[target], QTextCursor.MoveMode.KeepAnchor if extends else QTextCursor.MoveMode.MoveAnchor
+        )
+        self.setTextCursor(cursor)
+
+    def changeEvent(self, event: QEvent) -> None:
+        super().changeEvent(event)
+        if event.type() == QEvent.Type.StyleChange and hasattr(self, "_starts"):
+            self.setFont(theme.code_font())
+            self._rewrite_in_place()
+
+    def paintEvent(self, event: QPaintEvent) -> None:
+        trace, colours, current = self.trace, theme.colours(), self.current if self.hasFocus() else None
+        prompt_length = trace.prompt_length
+        fills: dict[Origin | float, list[QRectF]] = defaultdict(list)
+        edges, chips, outlined = [], [], []
+        for position, rect in self._cells(event.rect(), merged=not (self.show_boundaries or self.show_heat)):
+            if (kind := trace.spellings[trace.ids[position]].kind) is not Kind.TEXT:
+                chips.append((kind, rect))
+            elif not self.show_heat:
+                fills[Origin(trace.origins[position])].append(rect)
+            if self.show_heat and position >= prompt_length and (odds := trace.odds_at(position)):
+                fills[-round(odds.probability, 1) - 1].append(rect)
+            if self.show_boundaries and kind is Kind.TEXT:
+                edges.append(QRectF(rect.right() - 0.5, rect.top() + 1, 1, rect.height() - 2))
+            if position in self._marks or position == current:
+                outlined.append((position == current, rect))
+        with QPainter(self.viewport()) as painter:
+            painter.setPen(Qt.PenStyle.NoPen)
+            for key, rects in fills.items():
+                if colour := origin_colour(key) if isinstance(key, Origin) else heat_colour(-key - 1):
+                    painter.setBrush(colour)
+                    painter.drawRects(rects)
+            painter.setBrush(QColor(colours.faint))
+            painter.drawRects(edges)
+            painter.setRenderHint(QPainter.RenderHint.Antialiasing)
+            for kind, rect in chips:
+                style = Qt.PenStyle.DotLine if kind is Kind.BYTE else Qt.PenStyle.SolidLine
+                painter.setPen(QPen(theme.translucent(kind_colour(kind), 0.9 if kind is Kind.BYTE else 0.45), 1, style))
+                painter.setBrush(theme.translucent(kind_colour(kind), 0.12))
+                painter.drawRoundedRect(rect.adjusted(1, 0.5, -1, -0.5), 5, 5)
+            painter.setBrush(Qt.BrushStyle.NoBrush)
+            for is_current, rect in outlined:
+                painter.setPen(QPen(QColor(colours.accent if is_current else colours.text), 1.6))
+                painter.drawRoundedRect(rect.adjusted(0.5, 0.5, -0.5, -0.5), 4, 4)
+        super().paintEvent(event)
+
+    def _on_cursor(self) -> None:
+        self.viewport().update()
+        self.current_changed.emit()
+
+    def _token_at(self, offset: int) -> int:
+        return max(min(bisect_right(self._starts, offset) - 1, len(self._starts) - 2), 0)
+
+    def _copied(self, form: str, span: range) -> str:
+        if form == "text":
+            return self.trace.text(span.start, span.stop)
+        values = self.trace.ids[span.start : span.stop] if form == "ids" else self.trace.mixed(span.start, span.stop)
+        return json.dumps(values, ensure_ascii=False)
+
+    def _rewrite_in_place(self) -> None:
+        top, current = None if self.is_at_end else self.first_visible, self.current
+        self._rewrite()
+        if current is not None:
+            self.go_to(current)
+        self.scroll_to(top)
+
+    def _rewrite(self) -> None:
+        self._starts, self._texts, self._since_break = [0], {}, 0
+        with QSignalBlocker(self):
+            self.clear()
+            self._append()
+            self.moveCursor(QTextCursor.MoveOperation.Start)
+        self.current_changed.emit()
+
+    def _append(self) -> None:
+        ids, spellings = self.trace.ids[len(self._starts) - 1 :], self.trace.spellings
+        fresh = set(ids)
+        self._texts |= {
+            token: wording.shown(spellings[token], self.show_whitespace) for token in fresh - self._texts.keys()
+        }
+        texts = [self._texts[token] for token in ids]
+        for index, text in enumerate(texts):
+            self._since_break = 0 if "\n" in text else self._since_break + 1
+            if self._since_break == _LONGEST_PARAGRAPH_TOKENS:
+                texts[index], self._since_break = text + "\n", 0
+        self._starts += accumulate(map(utf16_length, texts), initial=self._starts.pop())
+        styles = {kind: QTextCharFormat() for kind in (None, *wording.SIGNS)}
+        for kind in wording.SIGNS:
+            styles[kind].setForeground(QColor(kind_colour(kind)))
+        marker_kinds = {token: kind for token in fresh if (kind := spellings[token].kind).is_marker}
+        cursor, start = QTextCursor(self.document()), 0
+        cursor.movePosition(QTextCursor.MoveOperation.End)
+        # The reader's cursor must not be carried along by text that arrives at its position.
+        own = self.textCursor()
+        own.setKeepPositionOnInsert(True)
+        cursor.beginEditBlock()
+        for marker_kind, group in groupby(map(marker_kinds.get, ids)):
+            end = start + len(list(group))
+            cursor.insertText("".join(texts[start:end]), styles[marker_kind])
+            start = end
+        cursor.endEditBlock()
+        if own.position() != self.textCursor().position() or own.anchor() != self.textCursor().anchor():
+            scrolled = self.verticalScrollBar().value()
+            own.setKeepPositionOnInsert(False)
+            self.setTextCursor(own)
+            self.verticalScrollBar().setValue(scrolled)
+
+    def _lines(self, area: QRect) -> Iterator[tuple[QTextLine, int, float, float]]:
+        """The laid-out lines in `area`, each with its paragraph's offset in the document and its place on screen."""
+        block, shift = self.firstVisibleBlock(), self.contentOffset()
+        top = self.blockBoundingGeometry(block).top() + shift.y()
+        while block.isValid() and top <= area.bottom():
+            height, layout = self.blockBoundingRect(block).height(), block.layout()
+            for number in range(layout.lineCount() if top + height >= area.top() else 0):
+                line = layout.lineAt(number)
+                if area.top() - line.height() <= (y := top + line.y()) <= area.bottom():
+                    yield line, block.position(), shift.x(), y
+            block, top = block.next(), top + height
+
+    def _cells(self, area: QRect, merged: bool = False) -> Iterator[tuple[int, QRectF]]:
+        """Each token's rectangle on each line. With `merged`, one stands for a run of plain tokens of one origin."""
+        starts, trace, special = self._starts, self.trace, {*self._marks, self.current}
+
+        def is_plain(position: int) -> bool:
+            return position not in special and trace.spellings[trace.ids[position]].kind is Kind.TEXT
+
+        for line, base, x, y in self._lines(area) if len(starts) > 1 else ():
+            low = base + line.textStart()
+            high, height = low + line.textLength(), line.height()
+            position, left = self._token_at(low), line.cursorToX(low - base)[0]  # type: ignore[index]
+            while position < len(starts) - 1 and starts[position] < high:
+                end = position + 1
+                if merged and is_plain(position):
+                    origin = trace.origins[position]
+                    while (
+                        end < len(starts) - 1 and starts[end] < high and trace.origins[end] == origin and is_plain(end)
+                    ):
+                        end += 1
+                right = line.cursorToX(min(starts[end], high) - base)[0]  # type: ignore[index]
+                yield position, QRectF(x + min(left, right), y, abs(right - left), height)
+                position, left = end, right

@@ -1,0 +1,79 @@
+"""How tokens are written for people."""
+
+import re
+from bisect import bisect_right
+from itertools import accumulate
+
+from desktopchat.core.tokens import Kind, Origin, Spelling, Trace
+
+# Each kind of chip has a sign of its own, so that colour is never the only clue.
+SIGNS = {Kind.BOS: "▶", Kind.END: "■", Kind.CONTROL: "◆", Kind.USER_DEFINED: "◇"}
+KIND_NAMES = {
+    Kind.TEXT: "text",
+    Kind.BYTE: "raw bytes",
+    Kind.BOS: "BOS",
+    Kind.END: "end of generation",
+    Kind.CONTROL: "control",
+    Kind.USER_DEFINED: "user-defined",
+}
+ORIGIN_NAMES = {
+    Origin.TEMPLATE: "template",
+    Origin.SYSTEM: "system",
+    Origin.USER: "user",
+    Origin.EARLIER_REPLY: "earlier reply",
+    Origin.GENERATED: "generated",
+}
+# Characters that would be invisible, reorder their neighbours, or split a paragraph.
+_UNSHOWABLE = re.compile(
+    "[\0-\x08\x0b-\x1f\x7f-\x9f\u200b\u200e\u200f\u2028-\u202e\u2066-\u2069\ufdd0\ufdd1\ufeff\ufffc]"
+)
+_MOST_HITS = 10_000
+
+
+def shown(spelling: Spelling, whitespace: bool) -> str:
+    """A newline keeps a cell of its own, so that it can be pointed at."""
+    text = _UNSHOWABLE.sub(lambda match: ascii(match[0])[1:-1], spelling.text) or "∅"
+    if sign := SIGNS.get(spelling.kind):
+        return f"\u00a0{sign}\u00a0{text.replace(chr(10), '↵')}\u00a0"
+    return text.replace("\n", "↵\n" if whitespace else "\u00a0\n")
+
+
+def quoted(spelling: Spelling) -> str:
+    if sign := SIGNS.get(spelling.kind):
+        return f"{sign} {spelling.text}"
+    return shown(spelling, True).replace("\n", "").replace(" ", "␣").replace("\t", "⇥")
+
+
+def percent(probability: float) -> str:
+    return "<0.01%" if probability < 0.0001 else f"{probability:.{1 if probability >= 0.01 else 2}%}"
+
+
+def facts(trace: Trace, position: int) -> list[str]:
+    token = trace.ids[position]
+    spelling = trace.spellings[token]
+    data = spelling.piece[:16].hex(" ") + " …" * (len(spelling.piece) > 16)
+    lines = [
+        f"id {token} · position {position:,}",
+        f"{KIND_NAMES[spelling.kind]} · {ORIGIN_NAMES[Origin(trace.origins[position])]}",
+        f"bytes {data}",
+    ]
+    if odds := trace.odds_at(position):
+        lines.append(f"probability {percent(odds.probability)} · of ending {percent(odds.end_probability)}")
+    return lines
+
+
+def find(trace: Trace, query: str) -> list[range]:
+    """The positions of each hit: of these ids in a row, if the query is numbers, and of its text."""
+    hits: list[range] = []
+    if re.fullmatch(r"[\[#\s]*[0-9]{1,9}([,\s]+[0-9]{1,9})*[\],\s]*", query):
+        ids = [int(number) for number in re.findall(r"[0-9]+", query)]
+        starts = (start for start, token in enumerate(trace.ids) if token == ids[0])
+        hits = [range(start, start + len(ids)) for start in starts if trace.ids[start : start + len(ids)] == ids]
+    if query and not (hits and query.lstrip()[0] in "#["):
+        pieces = [trace.spellings[token].piece for token in trace.ids]
+        offsets = list(accumulate(map(len, pieces), initial=0))
+        variants = {query, query.replace("\\n", "\n"), query.lower(), query.upper(), query.capitalize()}
+        pattern = b"|".join(re.escape(variant.encode(errors="replace")) for variant in sorted(variants))
+        for match, _ in zip(re.finditer(pattern, b"".join(pieces), re.IGNORECASE), range(_MOST_HITS), strict=False):
+            hits.append(range(bisect_right(offsets, match.start()) - 1, bisect_right(offsets, match.end() - 1)))
+    return sorted(set(hits), key=lambda hit: (hit.start, hit.stop))

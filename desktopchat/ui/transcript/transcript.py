@@ -1,0 +1,259 @@
+"""The scrolling chat. Only messages near the viewport have a widget; the others have an estimated height."""
+
+import time
+from bisect import bisect_right
+from itertools import accumulate, pairwise
+
+from PySide6.QtCore import QEvent, QPoint, Qt, QTimer, Signal
+from PySide6.QtGui import QKeyEvent, QPalette, QResizeEvent, QShowEvent
+from PySide6.QtWidgets import QAbstractButton, QAbstractScrollArea, QApplication, QFrame, QWidget
+
+from desktopchat.core.chat import Message
+from desktopchat.ui.transcript.formulas import Formulas
+from desktopchat.ui.transcript.message_view import MessageView
+from desktopchat.ui.widgets import IconButton
+from desktopchat.viewmodels.conversation import Conversation
+
+SIDE_MARGIN = 20
+_GAP = 16
+_OVERSCAN = 200
+# While a reply streams, drawing it gets at most this share of the UI thread.
+_DRAWING_SHARE = 0.2
+
+
+def reading_width() -> int:
+    return int(76 * QApplication.font().pointSizeF())
+
+
+def _estimated_height(message: Message) -> int:
+    return 70 + _GAP + min(len(message.content), 3000 if message.role == "user" else 10**6) // 3
+
+
+class Transcript(QAbstractScrollArea):
+    tokens_requested = Signal(str)
+    delete_requested = Signal(str)
+    editing_ended = Signal()
+
+    def __init__(self, formulas: Formulas) -> None:
+        super().__init__()
+        self.setAccessibleName("Transcript")
+        self.setFrameShape(QFrame.Shape.NoFrame)
+        self.setHorizontalScrollBarPolicy(Qt.ScrollBarPolicy.ScrollBarAlwaysOff)
+        self.setVerticalScrollBarPolicy(Qt.ScrollBarPolicy.ScrollBarAlwaysOn)
+        self.viewport().setBackgroundRole(QPalette.ColorRole.Window)
+        self.verticalScrollBar().setSingleStep(32)
+        self._formulas = formulas
+        self._conversation: Conversation | None = None
+        self._ids: list[str] = []
+        self._heights: list[int] = []
+        self._tops = [0]
+        self._measured: dict[str, int] = {}
+        self._marked = ""
+        self._arranging = False
+        self._not_before = 0.0
+        self._timer = QTimer(self, singleShot=True)
+        self._timer.timeout.connect(self.arrange)
+        self._latest = IconButton("latest", "Go to the latest message", self.follow, "floating")
+        self._latest.setParent(self)
+        self._latest.setFocusPolicy(Qt.FocusPolicy.NoFocus)
+        self._latest.hide()
+        self.views: dict[str, MessageView] = {}
+        # The message at the top edge, and how far into it that edge is. None follows the end.
+        self.anchor: tuple[int, int] | None = None
+        application = QApplication.instance()
+        assert isinstance(application, QApplication)
+        application.focusChanged.connect(self._on_focus)
+
+    def show_conversation(self, conversation: Conversation) -> None:
+        self._conversation, self._ids, self.anchor, self._measured = conversation, [], None, {}
+        self._discard(list(self.views))
+        self.update_branch()
+
+    def update_branch(self) -> None:
+        assert self._conversation
+        branch = self._conversation.branch
+        ids = [message.id for message in branch]
+        replaced = next((n for n, (old, new) in enumerate(zip(self._ids, ids, strict=False)) if old != new), None)
+        had_focus = self.viewport().isAncestorOf(QApplication.focusWidget() or self)
+        if self._conversation.is_busy and ids[-1:] != self._ids[-1:] and not branch[-1].speaker:
+            self.anchor = None
+        elif replaced is not None:
+            # Switching versions keeps the place.
+            self.anchor = self._anchor_at(min(self.verticalScrollBar().value(), self._tops[replaced]))
+        self._ids = ids
+        self._heights = [self._measured.get(message.id) or _estimated_height(message) for message in branch]
+        self._discard(list(self.views.keys() - set(ids)))
+        self.arrange()
+        if had_focus and replaced is not None and (view := self.views.get(ids[replaced])):
+            next((each for each in (view.previous, view.next) if each.isEnabled()), view.body).setFocus()
+
+    def update_reply(self) -> None:
+        if not self._timer.isActive():
+            self._timer.start(max(0, int((self._not_before - time.perf_counter()) * 1000)))
+
+    def follow(self) -> None:
+        self.anchor = None
+        self.arrange()
+
+    def reveal(self, index: int) -> MessageView:
+        """Scrolls to a message."""
+        self.anchor = (index, 0)
+        self.arrange()
+        return self._view(index)
+
+    def mark(self, text: str, index: int | None = None, occurrence: int = 0) -> None:
+        """Highlights `text` everywhere, and scrolls to one occurrence of it in one message."""
+        self._marked = text
+        for view in self.views.values():
+            view.body.mark(text)
+        if index is not None:
+            (view := self.reveal(index)).unfold()
+            self.arrange()
+            if (depth := view.body.mark(text, occurrence)) is not None:
+                self._scroll_to(self._tops[index] + view.body.mapTo(view, QPoint(0, depth)).y() - self.height() // 3)
+
+    def step_focus(self, step: int) -> None:
+        focus = QApplication.focusWidget()
+        inside = [self._ids.index(key) for key, view in self.views.items() if focus and view.isAncestorOf(focus)]
+        if self._ids:
+            index = min(max(inside[0] + step, 0), len(self._ids) - 1) if inside else len(self._ids) - 1
+            self.reveal(index).body.setFocus()
+
+    def arrange(self) -> None:
+        if self._arranging or not self.isVisible() or not self._conversation:
+            return
+        self._arranging, began, known = True, time.perf_counter(), set(self.views)
+        self._timer.stop()
+        try:
+            wanted, top = self._measure_around_anchor()
+            keep = {self._ids[index] for index in wanted}
+            self._discard([key for key, view in self.views.items() if key not in keep and not view.holds_user_state])
+            bar, width = self.verticalScrollBar(), self._width()
+            bar.setRange(0, self._lowest_top())
+            bar.setPageStep(self.viewport().height())
+            bar.setValue(top)
+            indexes = {self._ids[index]: index for index in wanted}
+            for key, view in self.views.items():
+                index = indexes[key] if key in indexes else self._ids.index(key)
+                view.setGeometry(
+                    (self.width() - width) // 2, self._tops[index] - top, width, self._heights[index] - _GAP
+                )
+                view.show()
+            self._latest.setVisible(self._lowest_top() - top > self.viewport().height() // 2)
+            if known != self.views.keys():
+                self._chain_focus()
+        finally:
+            self._arranging = False
+        self._not_before = began + (time.perf_counter() - began) / _DRAWING_SHARE
+
+    def scrollContentsBy(self, dx: int, dy: int) -> None:
+        if not self._arranging:
+            self._scroll_to(self.verticalScrollBar().value())
+
+    def resizeEvent(self, event: QResizeEvent) -> None:
+        self._latest.adjustSize()
+        self._latest.move((self.width() - self._latest.width()) // 2, self.height() - self._latest.height() - 8)
+        self.arrange()
+
+    def showEvent(self, event: QShowEvent) -> None:
+        self.arrange()
+
+    def changeEvent(self, event: QEvent) -> None:
+        if event.type() == QEvent.Type.StyleChange:
+            # Documents hold their colours and fonts.
+            QTimer.singleShot(0, self, self._rebuild)
+        super().changeEvent(event)
+
+    def keyPressEvent(self, event: QKeyEvent) -> None:
+        if event.key() == Qt.Key.Key_Home and self._ids:
+            self.reveal(0)
+        elif event.key() == Qt.Key.Key_End:
+            self.follow()
+        else:
+            super().keyPressEvent(event)
+
+    def _rebuild(self) -> None:
+        self._discard([key for key, view in self.views.items() if not view.is_editing])
+        self.arrange()
+
+    def _width(self) -> int:
+        return max(min(self.width() - 2 * SIDE_MARGIN, reading_width()), 120)
+
+    def _lowest_top(self) -> int:
+        return max(self._tops[-1] - self.viewport().height(), 0)
+
+    def _anchor_at(self, top: int) -> tuple[int, int]:
+        index = min(max(bisect_right(self._tops, top) - 1, 0), max(len(self._ids) - 1, 0))
+        return index, top - self._tops[index]
+
+    def _scroll_to(self, top: int) -> None:
+        self.anchor = None if top >= self._lowest_top() else self._anchor_at(max(top, 0))
+        self.arrange()
+
+    def _measure_around_anchor(self) -> tuple[range, int]:
+        """Measures outwards from the anchor, so that what is on screen never moves when an estimate proves wrong."""
+        assert self._conversation
+        count, room, dropped = len(self._ids), self.viewport().height(), self._conversation.dropped_messages
+
+        def measure(index: int) -> int:
+            assert self._conversation
+            height = self._view(index).measure(self._conversation.branch[index], self._width(), 0 < dropped == index)
+            self._heights[index] = self._measured[self._ids[index]] = height + _GAP
+            return height + _GAP
+
+        anchor = self.anchor if self.anchor and self.anchor[0] < count else None
+        first, offset = anchor or (count, 0)
+        last, below = first, -offset
+        while last < count and below < room + _OVERSCAN:
+            below += measure(last)
+            last += 1
+        above = offset - max(room - below, 0)
+        while first > 0 and above < _OVERSCAN:
+            first -= 1
+            above += measure(first)
+        self._tops = list(accumulate(self._heights, initial=_GAP))
+        top = min(max(self._tops[anchor[0]] + offset, 0), self._lowest_top()) if anchor else self._lowest_top()
+        return range(first, last), top
+
+    def _view(self, index: int) -> MessageView:
+        assert self._conversation
+        if (key := self._ids[index]) not in self.views:
+            message = self._conversation.branch[index]
+            view = self.views[key] = MessageView(self._conversation, message, self._formulas, self.viewport())
+            view.height_changed.connect(self.update_reply)
+            view.tokens_requested.connect(self.tokens_requested)
+            view.delete_requested.connect(self.delete_requested)
+            view.editing_ended.connect(self.editing_ended)
+            view.body.selectionChanged.connect(self._hold_still)
+            view.thought_toggle.pressed.connect(self._hold_still)
+            if self._marked:
+                view.measure(message, self._width(), False)
+                view.body.mark(self._marked)
+        return self.views[key]
+
+    def _hold_still(self) -> None:
+        """Text that is being selected or opened must not scroll away."""
+        is_selecting = any(view.body.textCursor().hasSelection() for view in self.views.values())
+        if not self._arranging and (is_selecting or isinstance(self.sender(), QAbstractButton)):
+            self.anchor = self._anchor_at(self.verticalScrollBar().value())
+
+    def _discard(self, keys: list[str]) -> None:
+        arranging, self._arranging = self._arranging, True
+        for key in keys:
+            view = self.views.pop(key)
+            view.hide()
+            view.deleteLater()
+        self._arranging = arranging
+
+    def _chain_focus(self) -> None:
+        views = sorted(self.views.values(), key=QWidget.y)
+        stops = [child for view in views for child in view.focus_stops()]
+        for first, second in pairwise([self, *stops]):
+            QWidget.setTabOrder(first, second)
+
+    def _on_focus(self, _old: QWidget | None, new: QWidget | None) -> None:
+        by_keyboard = QApplication.mouseButtons() == Qt.MouseButton.NoButton
+        if new and by_keyboard and not self._arranging and self.viewport().isAncestorOf(new):
+            top = new.mapTo(self.viewport(), QPoint(0, 0)).y()
+            if top + new.height() < _GAP or top > self.viewport().height() - _GAP:
+                self._scroll_to(self.verticalScrollBar().value() + top - self.viewport().height() // 2)

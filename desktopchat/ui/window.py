@@ -1,0 +1,225 @@
+"""The main window: lays out its three parts, and opens the other windows."""
+
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from PySide6.QtCore import QEvent, QSize, Qt, qVersion
+from PySide6.QtGui import QCloseEvent, QDragEnterEvent, QDropEvent, QResizeEvent
+from PySide6.QtWidgets import QApplication, QLayout, QMainWindow, QMenu
+
+from desktopchat import __version__
+from desktopchat.core.files import safe_file_name
+from desktopchat.core.settings import Preferences
+from desktopchat.ui import icons, theme
+from desktopchat.ui.chat_page import ChatPage
+from desktopchat.ui.dialogs import files
+from desktopchat.ui.dialogs.questions import confirm, show_details
+from desktopchat.ui.menus import build_menus
+from desktopchat.ui.sidebar import Sidebar
+from desktopchat.ui.widgets import add_action, frame, row
+from desktopchat.viewmodels.transfers import Transfers
+from desktopchat.viewmodels.workspace import Workspace
+
+if TYPE_CHECKING:
+    from desktopchat.ui.dialogs.models import ModelsWindow
+    from desktopchat.ui.dialogs.preferences import PreferencesDialog
+    from desktopchat.ui.panel.panel import Panel
+
+# In points of the interface font, so that they follow the zoom.
+_SIDEBAR_POINTS, _PANEL_POINTS, _NARROWEST_CHAT_POINTS = 24, 30, 48
+
+
+class MainWindow(QMainWindow):
+    """The panel and the other windows are imported and built on first use, so that this one appears sooner."""
+
+    def __init__(self, workspace: Workspace) -> None:
+        super().__init__()
+        self.workspace, self.transfers = workspace, Transfers(workspace)
+        self._settings = workspace.services.settings
+        self._may_lose_text = False
+        self._panel: Panel | None = None
+        self.models_window: ModelsWindow | None = None
+        self.preferences_dialog: PreferencesDialog | None = None
+        self._apply_theme()
+        self.setWindowTitle("DesktopChat")
+        self.setWindowIcon(icons.app_icon())
+        self.setAcceptDrops(True)
+        self.sidebar, self.page = Sidebar(workspace), ChatPage(workspace, self.transfers)
+        self._parts = row(self.sidebar, (self.page, 1), spacing=0)
+        self._parts.setSizeConstraint(QLayout.SizeConstraint.SetNoConstraint)
+        self.setCentralWidget(frame(self._parts))
+        self.setMinimumSize(640, 480)
+        build_menus(self)
+
+        page = self.page
+        for source in (page.top_bar, page.welcome, page.notices):
+            source.models_requested.connect(self.show_models)
+        page.notices.editor_requested.connect(self.edit_template)
+        page.top_bar.sidebar_button.clicked.connect(self.toggle_sidebar)
+        page.top_bar.panel_button.clicked.connect(self.toggle_panel)
+        page.top_bar.models.activated.connect(lambda: page.composer.setFocus())
+        self.sidebar.models_requested.connect(lambda: self.show_models(int(not workspace.services.library.entries)))
+        self.sidebar.hit_opened.connect(page.show_search_hit)
+        self.sidebar.chat_clicked.connect(page.composer.setFocus)
+        self.sidebar.export_requested.connect(self.fill_export_menu)
+        self._settings.preferences_changed.connect(self._on_preferences)
+        QApplication.styleHints().colorSchemeChanged.connect(self._on_system_scheme)
+        if not self.restoreGeometry(self._settings.preferences.window_geometry):
+            self.resize(QSize(1180, 780).boundedTo(self.screen().availableSize()))
+        self._arrange()
+        page.composer.setFocus()
+
+    @property
+    def panel(self) -> "Panel":
+        if self._panel is None:
+            from desktopchat.ui.panel.panel import Panel
+
+            self._panel = Panel(self.workspace)
+            self._panel.template.edit_requested.connect(self.edit_template)
+            self._parts.addWidget(self._panel)
+        return self._panel
+
+    def toggle_sidebar(self) -> None:
+        showing = self.sidebar.isHidden()
+        self._settings.change(
+            sidebar_open=showing,
+            panel_open=self._settings.preferences.panel_open and (not showing or self._fits_both()),
+        )
+
+    def toggle_panel(self) -> None:
+        self._settings.change(panel_open=not self._settings.preferences.panel_open)
+
+    def begin_search(self) -> None:
+        if self.sidebar.isHidden():
+            self.toggle_sidebar()
+        self.sidebar.search.setFocus()
+        self.sidebar.search.selectAll()
+
+    def show_models(self, page: int) -> None:
+        if self.models_window is None:
+            from desktopchat.ui.dialogs.models import ModelsWindow
+
+            self.models_window = ModelsWindow(self.workspace.services, self)
+            self.models_window.local.chosen.connect(self.workspace.use_model)
+            self.models_window.local.conversion_requested.connect(self.transfers.convert)
+            for signal in (self.models_window.local.chosen, self.models_window.local.conversion_requested):
+                signal.connect(self.models_window.accept)
+        self.models_window.pages.choose(page)
+        self.models_window.show()
+        self.models_window.activateWindow()
+
+    def show_preferences(self) -> None:
+        from desktopchat.ui.dialogs.preferences import PreferencesDialog
+
+        self.preferences_dialog = self.preferences_dialog or PreferencesDialog(self.workspace.services, self)
+        self.preferences_dialog.open()
+
+    def edit_template(self) -> None:
+        from desktopchat.ui.dialogs.template_editor import TemplateEditor
+
+        if self.workspace.current.outlook.file:
+            TemplateEditor(self.workspace.current, self).open()
+        else:
+            self.workspace.current.refuse("A template belongs to a model, so choose one that can be used first.")
+
+    def show_about(self) -> None:
+        folders = self.workspace.services.folders
+        places = f"Chats and models: {folders.data}\nCache: {folders.cache}\nLogs: {folders.logs}"
+        details = f"Version {__version__}, Qt {qVersion()}\n{places}"
+        show_details(
+            self,
+            "About DesktopChat",
+            "DesktopChat is free software under the MIT licence, built on llama.cpp and Qt.",
+            details,
+        )
+
+    def choose_imports(self) -> None:
+        files.choose_many(
+            self, "Import chats", self.transfers.import_files, "Chats (*.json *.jsonl *.zip);;All files (*)"
+        )
+
+    def fill_export_menu(self, menu: QMenu, chat_ids: list[str] | None) -> None:
+        from desktopchat.exchange.exporting import FORMATS
+        from desktopchat.ui.pdf import write_pdf
+
+        is_one = chat_ids is not None and len(chat_ids) == 1
+        stem = safe_file_name(self.workspace.chats.summaries[chat_ids[0]].title if chat_ids and is_one else "chats")
+        menu.clear()
+        for name, form in FORMATS.items():
+            export = partial(self.transfers.export, chat_ids, name, write_pdf=write_pdf)
+            add_action(menu, f"{form.label}…", partial(files.choose_target, self, "Export", stem + form.suffix, export))
+
+    def open_files(self, paths: list[Path]) -> None:
+        """A model is opened, a ZIP of chats is imported, and anything else is attached."""
+        models = [path for path in paths if path.suffix.lower() == ".gguf"]
+        archives = [path for path in paths if path.suffix.lower() == ".zip"]
+        for path in models:
+            self.workspace.services.library.remember(str(path))
+        if models:
+            self.workspace.open_model(str(models[0]))
+        if archives:
+            self.transfers.import_files(archives)
+        if others := [path for path in paths if path not in models + archives]:
+            self.page.composer.attach(others)
+
+    def dragEnterEvent(self, event: QDragEnterEvent) -> None:
+        if any(url.isLocalFile() for url in event.mimeData().urls()):
+            event.acceptProposedAction()
+
+    def dropEvent(self, event: QDropEvent) -> None:
+        self.open_files([Path(url.toLocalFile()) for url in event.mimeData().urls() if url.isLocalFile()])
+
+    def resizeEvent(self, event: QResizeEvent) -> None:
+        self._arrange()
+
+    def changeEvent(self, event: QEvent) -> None:
+        if event.type() == QEvent.Type.ActivationChange and self.isActiveWindow():
+            self.workspace.reload()
+        super().changeEvent(event)
+
+    def closeEvent(self, event: QCloseEvent) -> None:
+        if not self._may_lose_text and (unsaved := [each for each in self.workspace.unsaved if not each.is_blank]):
+            event.ignore()
+            question = f"{unsaved[0].save_problem} If you quit now, the latest text is lost."
+            confirm(self, "Not saved", question, "Quit anyway", self._quit_anyway)
+            return
+        self._settings.change(window_geometry=bytes(self.saveGeometry().data()))
+        self.workspace.close()
+        event.accept()
+
+    def _quit_anyway(self) -> None:
+        self._may_lose_text = True
+        self.close()
+
+    def _width_of(self, points: int) -> int:
+        return int(points * QApplication.font().pointSizeF())
+
+    def _fits_both(self) -> bool:
+        return self.width() >= self._width_of(_SIDEBAR_POINTS + _PANEL_POINTS + _NARROWEST_CHAT_POINTS)
+
+    def _arrange(self) -> None:
+        """In a narrow window, the panel takes the sidebar's place."""
+        preferences = self._settings.preferences
+        self.sidebar.setFixedWidth(min(self._width_of(_SIDEBAR_POINTS), self.width() // 3))
+        self.sidebar.setVisible(preferences.sidebar_open and (not preferences.panel_open or self._fits_both()))
+        self.page.top_bar.panel_button.setChecked(preferences.panel_open)
+        if preferences.panel_open or self._panel:
+            self.panel.setFixedWidth(self._width_of(_PANEL_POINTS))
+            self.panel.setVisible(preferences.panel_open)
+        self.page.centre_composer()
+
+    def _apply_theme(self) -> None:
+        application = QApplication.instance()
+        assert isinstance(application, QApplication)
+        theme.apply(application, self._settings.preferences)
+
+    def _on_system_scheme(self, _scheme: Qt.ColorScheme) -> None:
+        if self._settings.preferences.theme == "system":
+            self._apply_theme()
+
+    def _on_preferences(self, before: Preferences) -> None:
+        now = self._settings.preferences
+        if (now.theme, now.zoom) != (before.theme, before.zoom):
+            self._apply_theme()
+        self._arrange()

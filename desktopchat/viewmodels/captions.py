@@ -1,0 +1,74 @@
+"""Sentences about a reply."""
+
+from desktopchat.core.chat import Reply, StopReason
+from desktopchat.core.events import Loading, Reading
+from desktopchat.core.tokens import Trace
+from desktopchat.core.units import counted, format_duration
+
+_UNUSUAL_STOPS = {
+    StopReason.STOP_TEXT: "Stop text",
+    StopReason.LENGTH: "Reply limit reached",
+    StopReason.CONTEXT: "Context full",
+    StopReason.CANCELLED: "Stopped",
+    StopReason.INTERRUPTED: "Interrupted",
+}
+
+
+def progress_caption(progress: Loading | Reading | None) -> str:
+    if isinstance(progress, Loading):
+        return f"Loading the model… {progress.fraction:.0%}"
+    return f"Reading the chat… {progress.done:,} of {progress.total:,} tokens" if progress else "Waiting for the model…"
+
+
+def stop_caption(reply: Reply) -> str:
+    """Empty for a reply that simply ended."""
+    return _UNUSUAL_STOPS.get(reply.stop.reason, "")
+
+
+def statistics(reply: Reply) -> str:
+    parts = [reply.model]
+    if reply.timings.tokens_per_second:
+        parts.append(f"{reply.timings.tokens_per_second:.{int(reply.timings.tokens_per_second < 10)}f} tok/s")
+    if reply.timings.first_token:
+        parts.append(f"first token {format_duration(reply.timings.first_token)}")
+        parts.append(f"{reply.reused_tokens:,} reused, {reply.prompt_tokens - reply.reused_tokens:,} computed")
+    # Lines break only between the parts.
+    return " · ".join(part.replace(" ", "\u00a0") for part in parts if part)
+
+
+def why_stopped(reply: Reply) -> str:
+    stop = reply.stop
+    match stop.reason:
+        case StopReason.EOG:
+            return f"The model wrote {stop.text} (id {stop.token}), which is in its stop set."
+        case StopReason.STOP_TEXT:
+            return f"The reply reached the stop text {stop.text!r}" + (
+                "." if stop.token is None else f" (id {stop.token})."
+            )
+        case StopReason.LENGTH:
+            return f"It reached the reply limit of {counted(reply.sampling.max_tokens or 0, 'token')}."
+        case StopReason.CONTEXT:
+            return f"It filled the context of {reply.context_size:,} tokens."
+        case StopReason.CANCELLED:
+            return "You stopped it."
+        case StopReason.INTERRUPTED:
+            return "The app ended before the reply did."
+    return stop.text
+
+
+def why_slow(reply: Reply, trace: Trace) -> str:
+    computed = reply.prompt_tokens - reply.reused_tokens
+    if computed <= 1:
+        return "It was not: the whole prompt had been read already."
+    took = f" in {format_duration(reply.timings.first_token)}" if reply.timings.first_token else ""
+    cost = f"{counted(computed, 'token')} had to be read{took}"
+    if not reply.cached_tokens:
+        return f"Nothing of this chat was cached, so {cost}."
+    if reply.matched_tokens >= min(reply.cached_tokens, reply.prompt_tokens, len(trace.ids)):
+        cause = f"The cache ended at position {reply.matched_tokens:,}"
+    else:
+        token = trace.spellings[trace.ids[reply.matched_tokens]].text
+        cause = f"The prompt first differed from the cache at position {reply.matched_tokens:,} ({token!r})"
+    if reply.reused_tokens < reply.matched_tokens - 1:
+        cause += f", and this model could only go back to {reply.reused_tokens:,}"
+    return f"{cause}, so {cost}."

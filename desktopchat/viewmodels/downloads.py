@@ -1,0 +1,163 @@
+"""The download queue. It survives a restart, paused: the network is only used when the user asks."""
+
+import time
+from collections import deque
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from enum import Enum, auto
+from pathlib import Path
+from typing import TYPE_CHECKING, TypeVar
+
+from PySide6.QtCore import QObject, Signal
+
+from desktopchat.core.errors import AppError
+from desktopchat.core.files import replacing
+from desktopchat.core.offers import Offer
+from desktopchat.core.stopping import StopFlag
+from desktopchat.core.units import format_bytes, format_duration
+from desktopchat.library.download import Download, Progress
+from desktopchat.paths import Folders
+from desktopchat.viewmodels.settings import Settings
+from desktopchat.viewmodels.tasks import Tasks
+
+if TYPE_CHECKING:
+    from desktopchat.library.hub import Hub
+
+T = TypeVar("T")
+_SECONDS_BETWEEN_REPORTS = 0.2
+_SPEED_SAMPLES = 25
+
+
+class State(Enum):
+    WAITING = auto()
+    RUNNING = auto()
+    PAUSED = auto()
+
+
+@dataclass(eq=False)
+class Item:
+    download: Download
+    state: State
+    progress: Progress
+    error: str = ""
+    stop: StopFlag = field(default_factory=StopFlag)
+    samples: deque[tuple[float, int]] = field(default_factory=lambda: deque(maxlen=_SPEED_SAMPLES))
+
+    @property
+    def fraction(self) -> float:
+        return self.progress.done / max(self.progress.total, 1)
+
+    @property
+    def status(self) -> str:
+        stage, done, total = self.progress
+        if self.error or self.state is State.WAITING:
+            return self.error or "Waiting"
+        if stage != "Downloading":
+            return "Paused" if self.state is State.PAUSED else f"{stage}…"
+        parts = ["Paused"] * (self.state is State.PAUSED) + [f"{format_bytes(done)} of {format_bytes(total)}"]
+        if self.state is State.RUNNING and len(self.samples) > 1:
+            (first_time, first_done), (last_time, last_done) = self.samples[0], self.samples[-1]
+            if (speed := (last_done - first_done) / (last_time - first_time)) > 0:
+                parts += [f"{format_bytes(speed)}/s", f"{format_duration((total - done) / speed)} left"]
+        return " · ".join(parts)
+
+
+class Downloads(QObject):
+    changed = Signal()
+    finished = Signal(str)
+
+    def __init__(self, folders: Folders, settings: Settings, tasks: Tasks) -> None:
+        super().__init__(settings)
+        self._folders = folders
+        self._settings = settings
+        self._tasks = tasks
+        self._active: Item | None = None
+        self.items = [self._item(offer, State.PAUSED) for offer in settings.preferences.downloads]
+
+    def ask_hub(
+        self, question: Callable[["Hub"], T], on_result: Callable[[T], object], on_error: Callable[[AppError], object]
+    ) -> None:
+        def ask() -> T:
+            from desktopchat.library.hub import Hub
+
+            return question(Hub(self._folders.hub_token))
+
+        self._tasks.run(ask, on_result, on_error)
+
+    def save_token(self, token: str) -> None:
+        with replacing(self._folders.hub_token) as temporary:
+            temporary.touch(mode=0o600)
+            temporary.write_text(token.strip(), "utf-8")
+
+    def add(self, offer: Offer) -> None:
+        item = self._item(offer, State.WAITING)
+        if known := next((other for other in self.items if other.download.target == item.download.target), None):
+            self.resume(known)
+        else:
+            self.items.append(item)
+            self._advance()
+
+    def pause(self, item: Item) -> None:
+        item.state = State.PAUSED
+        item.stop.set()
+        self.changed.emit()
+
+    def resume(self, item: Item) -> None:
+        if item.state is State.PAUSED:
+            item.state, item.error = State.WAITING, ""
+            self._advance()
+
+    def cancel(self, item: Item) -> None:
+        item.stop.set()
+        self.items.remove(item)
+        if item is not self._active:
+            self._tasks.run(item.download.discard)
+        self._advance()
+
+    def close(self) -> None:
+        for item in self.items:
+            item.stop.set()
+
+    def _item(self, offer: Offer, state: State) -> Item:
+        download = Download(offer, self._folders.models)
+        return Item(download, state, Progress("Downloading", download.received(), offer.size))
+
+    def _advance(self) -> None:
+        self._settings.change(downloads=tuple(item.download.offer for item in self.items))
+        if not self._active and (item := next((item for item in self.items if item.state is State.WAITING), None)):
+            self._start(item)
+        self.changed.emit()
+
+    def _start(self, item: Item) -> None:
+        self._active, item.state, item.stop = item, State.RUNNING, StopFlag()
+        item.samples.clear()
+        reported_at, reported_stage = 0.0, ""
+
+        def show(now: float, progress: Progress) -> None:
+            item.progress = progress
+            item.samples.append((now, progress.done))
+            self.changed.emit()
+
+        def report(progress: Progress) -> None:
+            nonlocal reported_at, reported_stage
+            now = time.perf_counter()
+            if now - reported_at >= _SECONDS_BETWEEN_REPORTS or progress.stage != reported_stage:
+                reported_at, reported_stage = now, progress.stage
+                self._tasks.post(lambda: show(now, progress))
+
+        def succeed(path: Path) -> None:
+            self._active = None
+            self.items = [other for other in self.items if other is not item]
+            self._advance()
+            self.finished.emit(str(path))
+
+        def fail(error: AppError) -> None:
+            self._active = None
+            item.progress = Progress("Downloading", item.download.received(), item.download.offer.size)
+            if item not in self.items:
+                self._tasks.run(item.download.discard)
+            elif item.state is State.RUNNING:
+                item.state, item.error = State.PAUSED, str(error)
+            self._advance()
+
+        self.ask_hub(lambda hub: item.download.run(hub, report, item.stop), succeed, fail)

@@ -1,0 +1,113 @@
+"""What a chat's next prompt will be: its model, its check and its size. Reads that prompt ahead when it may."""
+
+from collections.abc import Callable
+from pathlib import Path
+
+from PySide6.QtCore import QObject, QTimer, Signal
+
+from desktopchat.core.errors import AppError, TemplateError
+from desktopchat.core.events import Checked, Event, Loaded, Previewed, Request
+from desktopchat.library.model_file import ModelFile, describe
+from desktopchat.viewmodels.services import Services
+from desktopchat.viewmodels.worker import Job, Work
+
+_TYPING_PAUSE_MS = 300
+
+
+class Outlook(QObject):
+    changed = Signal()
+
+    def __init__(self, services: Services, next_request: Callable[[], Request | None], parent: QObject) -> None:
+        """`next_request` gives None while there is nothing to look ahead to."""
+        super().__init__(parent)
+        self._services = services
+        self._next_request = next_request
+        self._job: Job | None = None
+        self._path = ""
+        self._may_load = False
+        self._may_read = True
+        self._timer = QTimer(self, singleShot=True)
+        self._timer.timeout.connect(self._look)
+        self.file: ModelFile | None = None
+        self.checked: Checked | None = None
+        self.preview: Previewed | None = None
+        self.problem: AppError | None = None
+
+    @property
+    def is_settled(self) -> bool:
+        return self._job is None and not self._timer.isActive()
+
+    def set_model(self, path: str) -> None:
+        self._path, self._job = path, None
+        entry = self._services.library.entry(path)
+        self.file, self.checked, self.preview, self.problem = entry.file if entry else None, None, None, None
+
+        def described(file: ModelFile | None, problem: AppError | None) -> None:
+            if path == self._path:
+                self.file, self.problem = file, problem or self.problem
+                self.changed.emit()
+
+        def describe_unless_known(known: ModelFile | None = self.file) -> ModelFile:
+            return known if known and Path(path).exists() else describe(Path(path))
+
+        if path:
+            self._services.tasks.run(describe_unless_known, lambda f: described(f, None), lambda e: described(None, e))
+        self.changed.emit()
+
+    def refresh(self, may_load: bool = False, may_read: bool = True, delay_ms: int = _TYPING_PAUSE_MS) -> None:
+        """Without `may_load`, a model that is not loaded stays so."""
+        self._may_load, self._may_read = self._may_load or may_load, may_read
+        self._timer.start(delay_ms)
+
+    def try_again(self) -> None:
+        """The user asked for the model, so neither a crash nor a failure holds it back."""
+        self._services.library.trust_again(self._path)
+        if self.problem:
+            self.set_model(self._path)
+        self.refresh(may_load=True, delay_ms=0)
+        self.changed.emit()
+
+    def rest(self) -> None:
+        self._timer.stop()
+        self._job, self._may_load = None, False
+
+    def close(self) -> None:
+        self.rest()
+        self._path = ""
+
+    def note(self, event: Event) -> None:
+        if isinstance(event, Checked) and event != self.checked:
+            self.checked = event
+        elif isinstance(event, Previewed):
+            self.preview, self.problem = event, None
+        elif isinstance(event, Loaded) and self.problem:
+            self.problem = None
+        else:
+            return
+        self.changed.emit()
+
+    def _look(self) -> None:
+        library, request = self._services.library, self._next_request()
+        may_load, self._may_load = self._may_load, False
+        is_there = self._path in (library.loaded and library.loaded.path, library.loading and library.loading[0])
+        # A model that failed to load is not tried again at every keystroke.
+        failed = self.problem and not isinstance(self.problem, TemplateError) and not is_there
+        if not request or not self._path or failed or library.crashed_last_time(self._path):
+            return
+        if not (may_load or is_there):
+            return
+
+        def on_event(event: Event) -> None:
+            if job is self._job:
+                self.note(event)
+
+        def on_end(error: AppError | None) -> None:
+            if job is self._job:
+                self._job = None
+                if error:
+                    self.problem, self.preview = error, None
+                    self.changed.emit()
+
+        reads = self._may_read and self._services.settings.preferences.read_ahead
+        job = self._job = Job(Work.READ_AHEAD if reads else Work.PREVIEW, request, on_event, on_end, slot="ahead")
+        self._services.worker.submit(job)
