@@ -1,0 +1,122 @@
+import logging
+import os
+import subprocess
+import sys
+from contextlib import ExitStack, closing
+
+os.environ.setdefault("QT_QPA_PLATFORM", "offscreen")
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from desktopchat.engine.model import open_vocabulary
+from desktopchat.library.verdicts import Verdicts
+from desktopchat.paths import Folders
+from desktopchat.store.chats import ChatStore
+from desktopchat.store.database import Database
+from tests.support import fetched
+from tests.support.driver import Driver
+from tests.support.hub import LoopbackHub
+from tests.support.models import Models
+
+settings.register_profile(
+    "seeded", derandomize=True, database=None, deadline=None, max_examples=100, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+
+_OTHER_APPS_VARIABLES = (
+    "XDG_CACHE_HOME XDG_CONFIG_HOME XDG_DATA_HOME HF_HOME HF_HUB_CACHE HUGGINGFACE_HUB_CACHE HF_TOKEN "
+    "LLAMA_CACHE LMSTUDIO_HOME OLLAMA_MODELS"
+)
+
+
+@pytest.fixture(autouse=True)
+def folders(tmp_path, monkeypatch):
+    """Every test has a user of its own, with no models from other apps."""
+    (user := tmp_path / "user").mkdir()
+    for name in ("HOME", "USERPROFILE"):
+        monkeypatch.setenv(name, str(user))
+    for name in _OTHER_APPS_VARIABLES.split():
+        monkeypatch.delenv(name, raising=False)
+    monkeypatch.setenv("DESKTOPCHAT_HOME", str(tmp_path / "hôme dir"))
+    return Folders.from_environment().create()
+
+
+@pytest.fixture(autouse=True)
+def no_logged_errors(caplog):
+    yield
+    assert not [record.getMessage() for record in caplog.get_records("call") if record.levelno >= logging.ERROR]
+
+
+@pytest.fixture(scope="session")
+def models(tmp_path_factory):
+    return Models(tmp_path_factory.mktemp("models"))
+
+
+@pytest.fixture(scope="session")
+def smollm():
+    return fetched.smollm()
+
+
+@pytest.fixture(scope="session")
+def vocabularies(tmp_path_factory):
+    """Opens a real vocabulary by name, or any model by path, once for the whole run."""
+    verdicts, opened = Verdicts(tmp_path_factory.mktemp("verdicts")), {}
+    with ExitStack() as stack:
+
+        def open_once(source):
+            if source not in opened:
+                path = fetched.vocabulary_file(source) if isinstance(source, str) else source
+                opened[source] = stack.enter_context(open_vocabulary(path, verdicts))
+            return opened[source]
+
+        yield open_once
+
+
+@pytest.fixture(scope="session")
+def shared_verdicts(tmp_path_factory):
+    return tmp_path_factory.mktemp("shared-verdicts")
+
+
+@pytest.fixture
+def trusting(shared_verdicts, monkeypatch):
+    """Shares verdicts between tests, so that each model is tried in a child process only once."""
+    original = Verdicts.__init__
+    monkeypatch.setattr(Verdicts, "__init__", lambda self, cache: original(self, shared_verdicts))
+
+
+@pytest.fixture
+def driver(folders, trusting):
+    with closing(Driver(folders)) as driver:
+        yield driver
+
+
+@pytest.fixture
+def store(folders):
+    with closing(Database(folders.database)) as database:
+        yield ChatStore(database)
+
+
+@pytest.fixture
+def hub(monkeypatch):
+    with closing(LoopbackHub()) as hub:
+        monkeypatch.setenv("HF_ENDPOINT", hub.url)
+        monkeypatch.setenv("NO_PROXY", "127.0.0.1")
+        yield hub
+
+
+@pytest.fixture
+def command(tmp_path):
+    """Runs the real command line, with no display."""
+
+    def run(*arguments, status=0, stdin=""):
+        environment = {name: value for name, value in os.environ.items() if name not in ("DISPLAY", "QT_QPA_PLATFORM")}
+        process = [sys.executable, "-m", "desktopchat", *map(str, arguments)]
+        result = subprocess.run(
+            process, input=stdin, capture_output=True, encoding="utf-8", errors="replace", env=environment, cwd=tmp_path
+        )
+        assert result.returncode == status, result.stderr
+        assert "Traceback" not in result.stderr
+        return result
+
+    return run

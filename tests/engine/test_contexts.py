@@ -1,0 +1,261 @@
+"""A warm context must always agree with a cold one."""
+
+import random
+import shutil
+import threading
+from dataclasses import replace
+
+import pytest
+
+from desktopchat.core.chat import Message, StopReason
+from desktopchat.core.errors import ContextOverflow, OutOfMemory
+from desktopchat.core.events import Reading, Wrote
+from desktopchat.core.settings import Hardware, Preferences, Sampling
+from desktopchat.core.stopping import StopFlag
+from desktopchat.engine import generation
+from desktopchat.engine.context import Context
+from desktopchat.prompt import catalogue
+from tests.support.driver import GREEDY
+
+KINDS = ["attention", "sliding", "recurrent", "hybrid"]
+SHORT = Sampling(temperature=0, max_tokens=6)
+WORDS = ["river", "stone", "light", "seven", "under", "green", "music", "paper", "north", "bread", "cloud", "horse"]
+
+
+def words(count, seed=0):
+    return " ".join(random.Random(seed).choices(WORDS, k=count))
+
+
+def assert_agree(warm, cold):
+    """The first token's distribution depends on the whole context."""
+    assert warm.prompt_ids == cold.prompt_ids
+    assert cold.reply.reused_tokens == 0
+    first, second = (dict(zip(*result.trace.odds[0][2:], strict=True)) for result in (warm, cold))
+    shared = first.keys() & second.keys()
+    assert len(shared) >= 8
+    assert [first[token] for token in shared] == pytest.approx([second[token] for token in shared], rel=0.02)
+
+
+def computed(result):
+    return result.reply.prompt_tokens - result.reply.reused_tokens
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_the_comparison_notices_a_different_context(driver, models, kind):
+    first, second = (
+        driver.ask(models.random(kind), f"{words(20, seed)} {words(8)}", sampling=SHORT) for seed in (1, 2)
+    )
+    second.trace.ids[: second.trace.prompt_length] = first.prompt_ids
+    with pytest.raises(AssertionError):
+        assert_agree(first, second)
+
+
+def test_new_chats_give_the_same_reply_whatever_came_between(driver, smollm):
+    replies = set()
+    for other in ("My name is Zebulon.", "Count to three.", "Say cheese."):
+        result = driver.ask(smollm, "What is my name?")
+        replies.add((result.reply.token_ids, result.reply.reused_tokens))
+        driver.ask(smollm, other, sampling=SHORT)
+    assert len(replies) == 1
+
+
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("away", ["nothing", "another chat", "another model", "a restart"])
+def test_a_chat_is_not_read_again(driver, models, kind, away):
+    chat = driver.chat(models.random(kind), SHORT)
+    driver.send(chat, words(300))
+    if away == "a restart":
+        driver.restart()
+    elif away != "nothing":
+        driver.ask(models.random(kind, seed=int(away == "another model")), words(50, 1), sampling=SHORT)
+    result = driver.send(chat, "And?")
+    assert computed(result) < 30
+    assert_agree(result, driver.cold(chat))
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_an_edit_goes_back_to_a_checkpoint(driver, models, kind):
+    chat = driver.chat(models.random(kind), SHORT)
+    for turn in range(3):
+        driver.send(chat, words(400, turn))
+    driver.restart()
+    chat.add(Message("user", "Instead", parent=chat.branch()[2].parent))
+    result = driver.reply(chat)
+    assert computed(result) < 30 < result.reply.reused_tokens
+    assert_agree(result, driver.cold(chat))
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_template_that_rewrites_old_replies_costs_no_replay(driver, models, kind):
+    template = catalogue.bundled("vicuna").source.replace('"ASSISTANT:"', '"ASSISTANT: <think>"')
+    chat = driver.chat(models.random(kind, template=template), replace(SHORT, max_tokens=600))
+    driver.send(chat, words(300))
+    chat.change(sampling=SHORT)
+    result = driver.send(chat, "And?")
+    assert computed(result) < 30
+    assert_agree(result, driver.cold(chat))
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_only_what_was_decoded_counts_after_a_stop(driver, models, kind):
+    chat = driver.chat(models.random(kind), SHORT)
+    stopped = driver.send(chat, words(1200), stop_when=lambda event: isinstance(event, Reading) and event.done > 300)
+    assert stopped.reply.stop.reason is StopReason.CANCELLED
+    result = driver.send(chat, "Well?")
+    assert result.reply.reused_tokens == [event.done for event in stopped.events if isinstance(event, Reading)][-1]
+    assert_agree(result, driver.cold(chat))
+
+
+def test_a_decode_that_is_aborted_midway_leaves_the_context_right(driver, models, monkeypatch):
+    chat = driver.chat(models.random("attention"), SHORT)
+    # Only the native side sees this flag, so the decode itself has to notice it.
+    monkeypatch.setattr(StopFlag, "is_set", lambda self: False)
+    stopped = driver.send(chat, words(600), stop_when=lambda event: isinstance(event, Reading) and event.done > 200)
+    monkeypatch.setattr(StopFlag, "is_set", threading.Event.is_set)
+    assert stopped.reply.stop.reason is StopReason.CANCELLED
+    assert_agree(driver.send(chat, "Well?"), driver.cold(chat))
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_reading_ahead_leaves_one_token_and_is_silent_when_nothing_changed(driver, models, kind, monkeypatch):
+    chat = driver.chat(models.random(kind), SHORT, system_prompt=words(50, 5))
+    for draft in ("", words(200), words(200) + " and mo", words(200) + " and more"):
+        driver.read_ahead(chat, draft)
+    with monkeypatch.context() as patch:
+        patch.setattr(Context, "decode", lambda *arguments, **options: pytest.fail("decoded again"))
+        driver.read_ahead(chat, draft)
+    result = driver.send(chat, draft)
+    assert computed(result) == 1
+    assert_agree(result, driver.cold(chat))
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_random_use_never_leaves_a_wrong_context(driver, models, kind, monkeypatch):
+    monkeypatch.setattr(generation, "_SECONDS_BETWEEN_EVENTS", 0)
+    chance = random.Random(KINDS.index(kind))
+    chats = [driver.chat(models.random(kind), SHORT, hardware=Hardware(context=1500)) for _ in range(3)]
+    chat, finished = chats[0], []
+    for step in range(90):
+        action = chance.choice(["send", "send", "stop", "edit", "retry", "switch", "restart", "type", "system"])
+        text = words(chance.choice([1, 30, 400]), step)
+        users = [message for message in chat.branch() if message.role == "user"]
+        if action == "switch":
+            chat = chance.choice(chats)
+        elif action == "restart":
+            driver.restart()
+        elif action == "type":
+            driver.read_ahead(chat, text, lambda: chance.random() < 0.8)
+        elif action == "system":
+            chat.change(system_prompt=words(chance.choice([0, 5]), step))
+        elif action == "stop":
+            driver.send(chat, text, stop_when=lambda e: isinstance(e, Reading | Wrote) and chance.random() < 0.4)
+        else:
+            if users and action == "retry":
+                chat.change(leaf=chance.choice(users).id)
+            else:
+                parent = chance.choice(users).parent if users and action == "edit" else chat.chat.leaf
+                chat.add(Message("user", text, parent=parent))
+            finished.append((driver.reply(chat), chat, chat.chat))
+    # Afterwards, so that the cold runs do not disturb the contexts under test.
+    for warm, chat, as_it_was in finished:
+        chat.chat = as_it_was
+        assert_agree(warm, driver.cold(chat))
+    assert sum(warm.reply.reused_tokens > 100 for warm, _, _ in finished) >= 5
+
+
+@pytest.mark.parametrize("damage", ["cut", "flipped", "emptied", "missing"])
+def test_a_damaged_saved_context_is_computed_again(driver, folders, models, damage):
+    chat = driver.chat(models.random("attention"), SHORT)
+    driver.send(chat, words(100))
+    driver.restart()
+    (path,) = folders.contexts.iterdir()
+    data = path.read_bytes()
+    path.unlink()
+    if damage != "missing":
+        path.write_bytes(
+            {"cut": data[:-900], "flipped": data[:-900] + b"\x55" * 8 + data[-892:], "emptied": b""}[damage]
+        )
+    result = driver.send(chat, "And?")
+    assert result.reply.reused_tokens == 0
+    assert_agree(result, driver.cold(chat))
+
+
+@pytest.mark.parametrize("change", ["file", "kv cache"])
+def test_a_saved_context_serves_only_its_own_file_and_settings(driver, models, tmp_path, change):
+    chat = driver.chat(shutil.copy(models.random("attention"), tmp_path / "tuned.gguf"), SHORT)
+    driver.send(chat, words(100))
+    if change == "file":
+        shutil.copy(models.random("attention", seed=1), tmp_path / "next.gguf")
+        driver.engine.unload(lambda event: None)
+        (tmp_path / "next.gguf").replace(tmp_path / "tuned.gguf")
+    else:
+        chat.change(hardware=Hardware(kv_type="q8_0"))
+    assert driver.send(chat, "And?").reply.reused_tokens == 0
+
+
+def test_saved_contexts_keep_to_their_budgets_and_go_with_their_chat(driver, folders, models):
+    driver.preferences = Preferences(context_memory_mb=1, context_disk_mb=2)
+    driver.restart()
+    chats = [driver.chat(models.random("attention"), SHORT) for _ in range(4)]
+    for chat in chats:
+        driver.send(chat, words(1500))
+        driver.contexts.close(30)
+    assert 0 < driver.contexts.usage()[0] <= 1e6
+    driver.restart()
+    assert 1e6 < driver.contexts.usage()[1] <= 2e6
+    driver.contexts.forget([chats[2].chat.id])
+    assert len(list(folders.contexts.iterdir())) == 1
+    assert [driver.send(chat, "And?").reply.reused_tokens > 0 for chat in reversed(chats)] == [
+        True,
+        False,
+        False,
+        False,
+    ]
+
+
+def test_a_full_context_drops_whole_old_turns_in_large_steps(driver, models):
+    chat = driver.chat(models.random("attention"), SHORT, system_prompt="Keep me.", hardware=Hardware(context=1024))
+    results = [driver.send(chat, f"Turn {turn}: {words(50, turn)}") for turn in range(40)]
+    for turn, result in enumerate(results):
+        text, dropped = result.trace.text(), result.reply.dropped_messages
+        assert result.reply.prompt_tokens <= 1024 - 6
+        assert dropped % 2 == 0
+        assert f"Keep me.\n<</SYS>>\n\nTurn {dropped // 2}: " in text
+        assert f"Turn {turn}: " in text
+    assert 3 <= sum(computed(result) > 100 for result in results) <= 6
+    assert_agree(results[-1], driver.cold(chat))
+
+
+def test_a_message_larger_than_the_context_is_refused_with_both_counts(driver, models):
+    with pytest.raises(ContextOverflow, match=r"needs 2,0\d\d tokens, but the context holds 1,024"):
+        driver.ask(models.random("attention"), words(2000), hardware=Hardware(context=1024))
+
+
+def test_a_huge_declared_context_gets_a_default_that_fits(driver, models):
+    model = models.scripted("llama-spm", [15043, 2], "llama-2", values={"{}.context_length": 160_000})
+    assert driver.ask(model).reply.context_size == 16384
+
+
+def test_a_context_that_cannot_fit_is_refused_before_it_is_allocated(driver, smollm):
+    with pytest.raises(OutOfMemory, match="choose a shorter one"):
+        driver.ask(smollm, hardware=Hardware(context=2**24))
+
+
+@pytest.mark.parametrize("kind", ["attention", "sliding"])
+def test_drafts_change_no_token(driver, models, kind):
+    model, sampling = models.random(kind), Sampling(temperature=0.8, top_k=2, max_tokens=150, seed=3)
+    chat = driver.chat(model, sampling, raw=True, grammar='root ::= (" one two" (" three" | " four"))+')
+    drafted = driver.send(chat, words(20))
+    assert drafted.reply.token_ids == driver.cold(chat).reply.token_ids
+    chat.change(grammar="", sampling=SHORT)
+    assert_agree(driver.send(chat, " and"), driver.cold(chat))
+
+
+def test_drafts_save_decodes_when_text_is_repeated(driver, smollm, monkeypatch):
+    decodes, decode = [], Context.decode
+    monkeypatch.setattr(Context, "decode", lambda self, *a, **k: decodes.append(1) or decode(self, *a, **k))
+    text = "The quick brown fox jumps over the lazy dog, and then it naps beside the old red barn until dusk. "
+    chat = driver.chat(smollm, GREEDY, raw=True)
+    result = driver.send(chat, text * 5 + "The quick")
+    assert len(decodes) < len(result.reply.token_ids) / 3
+    assert result.message.content == driver.cold(chat).message.content

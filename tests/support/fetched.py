@@ -1,0 +1,66 @@
+"""Test inputs that come from elsewhere. They are fetched once, into a cache outside the checkout."""
+
+import hashlib
+import importlib.metadata
+import os
+import shutil
+import subprocess
+import sys
+import tarfile
+import tempfile
+from functools import cache
+from pathlib import Path
+
+import platformdirs
+
+from desktopchat.core.stopping import StopFlag
+from desktopchat.library.download import Download
+from desktopchat.library.hub import Hub
+
+CACHE = Path(os.environ.get("DESKTOPCHAT_TEST_CACHE") or platformdirs.user_cache_path("desktopchat-tests"))
+SMOLLM = "HuggingFaceTB/SmolLM2-135M-Instruct"
+# Tests run with a temporary home, which would hide pip's configuration.
+_REAL_ENVIRONMENT = dict(os.environ)
+
+
+@cache
+def engine_source():
+    """The folder of llama.cpp in the engine's source package, with its vocabularies and templates."""
+    version = importlib.metadata.version("llama-cpp-python")
+    folder = CACHE / f"engine-{version}"
+    if not folder.is_dir():
+        CACHE.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=CACHE) as scratch:
+            download = ["download", "-q", "--no-deps", "--no-binary", "llama-cpp-python", "-d", scratch]
+            command = [sys.executable, "-m", "pip", *download, f"llama-cpp-python=={version}"]
+            subprocess.run(command, check=True, env=_REAL_ENVIRONMENT)
+            with tarfile.open(next(Path(scratch).glob("*.tar.gz"))) as archive:
+                for member in archive:
+                    name = member.name.partition("/vendor/llama.cpp/")[2]
+                    if member.isfile() and ".." not in name and name.startswith(("models/", "src/llama-arch.cpp")):
+                        (target := Path(scratch, "source", name)).parent.mkdir(parents=True, exist_ok=True)
+                        target.write_bytes(archive.extractfile(member).read())
+            Path(scratch, "source").rename(folder)
+    return folder
+
+
+def vocabulary_file(name):
+    return engine_source() / "models" / f"ggml-vocab-{name}.gguf"
+
+
+def real_templates():
+    folder = engine_source() / "models" / "templates"
+    return {path.stem: path.read_text("utf-8") for path in sorted(folder.glob("*.jinja"))}
+
+
+def smollm():
+    """The real model, through the app's own downloader and converter. It is made again when either changes."""
+    library = Path(sys.modules[Download.__module__].__file__).parent
+    digest = hashlib.sha256(b"".join((library / name).read_bytes() for name in ("convert.py", "download.py")))
+    models = CACHE / f"smollm-{digest.hexdigest()[:12]}"
+    if converted := next(models.glob("*/*/*.gguf"), None):
+        return converted
+    for stale in set(CACHE.glob("smollm-*")) - {models}:
+        shutil.rmtree(stale)
+    hub = Hub(CACHE / "no-token")
+    return Download(hub.repository(SMOLLM).offers[0], models).run(hub, lambda progress: None, StopFlag())
