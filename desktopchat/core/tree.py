@@ -42,8 +42,8 @@ class MessageTree:
         return [self._messages[child] for child in self._children.get(parent, ())]
 
     def sibling_ids(self, message_id: str) -> list[str]:
-        """A message's versions, itself among them."""
-        return self._children[self._messages[message_id].parent]
+        """A message's versions, itself among them. One that has been removed is alone."""
+        return self._children[self[message_id].parent] if message_id in self else [message_id]
 
     def branch(self, leaf: str | None) -> list[Message]:
         """The messages from the first one down to `leaf`."""

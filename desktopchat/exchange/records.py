@@ -76,15 +76,15 @@ class _Scanner:
             self._stream.detach()
 
     def _scan(self) -> Iterator[Record]:
-        in_array, number = False, 0
+        in_array, has_lines, number = False, False, 0
         while first := self._next_character():
             if "\0" in self._text[:4]:
                 raise AppError(f"{self._name} is not UTF-8 text: save it as UTF-8 and try again.")
-            if first == ("]" if in_array else "["):
+            if first == ("]" if in_array else "[") and not has_lines:
                 in_array = not in_array
                 self._advance(self._position + 1)
                 continue
-            number += 1
+            number, has_lines = number + 1, not in_array
             place = f"{self._name}, record {number}" if in_array else f"{self._name}, line {self._line}"
             indent = self._text[
                 self._text.rfind("\n", max(self._position - 80, 0), self._position) + 1 : self._position

@@ -42,4 +42,5 @@ def _open_code_block(text: str) -> list[Line] | None:
     code = text[opening.end() :]
     if opening[1] in code and re.search(rf"^ {{0,3}}{opening[1]}{opening[1][0]}*[ \t]*$", code, re.MULTILINE):
         return None
-    return code_block(code, language_of(opening[2]))
+    # The parser, too, leaves out a last line that is only indentation so far.
+    return code_block(code if code.rpartition("\n")[2].strip(" \t") else code.rstrip(" \t"), language_of(opening[2]))

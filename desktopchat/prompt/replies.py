@@ -77,7 +77,7 @@ class ReplyParser:
 
     @property
     def is_answering(self) -> bool:
-        return self._state in (_State.OPENING, _State.ANSWER)
+        return self._state not in (_State.HEADER, _State.CHANNEL_NAME, _State.REASONING)
 
     def feed(self, token: int) -> None:
         spelling = self._vocabulary.spelling(token)

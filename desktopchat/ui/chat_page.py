@@ -53,10 +53,10 @@ class ChatPage(QWidget):
         self.top_bar.views.chosen.connect(self._switch_view)
         self.transcript.tokens_requested.connect(self._show_tokens_of)
         self.transcript.delete_requested.connect(workspace.delete_message)
-        self.transcript.editing_ended.connect(self.composer.setFocus)
+        self.transcript.editing_ended.connect(self.composer.box.setFocus)
         self.find_bar.searched.connect(self._find)
         self.find_bar.stepped.connect(self._show_hit)
-        self.find_bar.closed.connect(self.composer.setFocus)
+        self.find_bar.closed.connect(self.composer.box.setFocus)
         self._show_conversation()
 
     @property
@@ -154,7 +154,7 @@ class ChatPage(QWidget):
     def _show_tokens_of(self, message_id: str) -> None:
         self.top_bar.views.choose(1)
         self.raw.show_reply(message_id)
-        self.raw.setFocus()
+        self.raw.view.setFocus()
 
     def _find(self, text: str) -> None:
         self.transcript.mark("" if self.is_raw else text)

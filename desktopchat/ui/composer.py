@@ -98,7 +98,6 @@ class Composer(QFrame):
         self.setSizePolicy(QSizePolicy.Policy.Preferred, QSizePolicy.Policy.Fixed)
         self._conversation = conversation
         self.box = MessageBox("Message", "")
-        self.setFocusProxy(self.box)
         self._highlighter = MarkerHighlighter(self.box.document())
         self.attachments = ChipList()
         self.opening = QLineEdit(placeholderText="The reply begins with…")

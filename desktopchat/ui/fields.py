@@ -84,6 +84,7 @@ class Number(QDoubleSpinBox):
         self.setRange(low - bool(unset), high)
         self.setSingleStep(0.05 if decimals else 1)
         self.setSpecialValueText(unset)
+        self.setValue(self.minimum())
         self.setButtonSymbols(QAbstractSpinBox.ButtonSymbols.NoButtons)
         self.setFocusPolicy(Qt.FocusPolicy.StrongFocus)
         self.setAlignment(Qt.AlignmentFlag.AlignRight)

@@ -124,7 +124,7 @@ def _view_menu(menu: QMenu, window: "MainWindow") -> None:
     _add(menu, "&Chats", window.toggle_sidebar, "Ctrl+B")
     _add(menu, "&Settings", window.toggle_panel, "Ctrl+J")
     menu.addSeparator()
-    _add(menu, "Go to the &message box", page.composer.setFocus, "Ctrl+L")
+    _add(menu, "Go to the &message box", page.composer.box.setFocus, "Ctrl+L")
     _add(menu, "Previous message", partial(page.transcript.step_focus, -1), "Alt+Up")
     _add(menu, "Next message", partial(page.transcript.step_focus, 1), "Alt+Down")
     _add(menu, "Previous chat", partial(window.sidebar.step, -1), "Ctrl+PgUp")

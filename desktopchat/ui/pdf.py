@@ -92,9 +92,11 @@ def _print(document: QTextDocument, pdf: QPdfWriter, painter: QPainter) -> None:
     for page in range(document.pageCount()):
         if page:
             pdf.newPage()
-        context.clip = QRectF(0, page * size.height(), size.width(), size.height())
+        area = QRectF(0, page * size.height(), size.width(), size.height())
+        # A line that only touches the edge would be written on both pages, hidden on one.
+        context.clip = area.adjusted(0, 2, 0, -2)
         painter.save()
         painter.translate(0, -page * size.height())
-        painter.setClipRect(context.clip)
+        painter.setClipRect(area)
         document.documentLayout().draw(painter, context)
         painter.restore()

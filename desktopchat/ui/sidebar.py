@@ -232,5 +232,5 @@ class Sidebar(QFrame):
     def _show_downloads(self) -> None:
         items = self._workspace.services.downloads.items
         running = next((item for item in items if item.state is State.RUNNING), None)
-        note = f" · downloading {running.fraction:.0%}" if running else " · download paused" if items else ""
+        note = f" · {running.fraction:.0%}" if running else " · paused" if items else ""
         self.models_button.setText(f"Models{note}")

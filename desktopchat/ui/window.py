@@ -11,7 +11,7 @@ from PySide6.QtWidgets import QApplication, QLayout, QMainWindow, QMenu
 from desktopchat import __version__
 from desktopchat.core.files import safe_file_name
 from desktopchat.core.settings import Preferences
-from desktopchat.ui import icons, theme
+from desktopchat.ui import icons, tab_order, theme
 from desktopchat.ui.chat_page import ChatPage
 from desktopchat.ui.dialogs import files
 from desktopchat.ui.dialogs.questions import confirm, show_details
@@ -58,17 +58,17 @@ class MainWindow(QMainWindow):
         page.notices.editor_requested.connect(self.edit_template)
         page.top_bar.sidebar_button.clicked.connect(self.toggle_sidebar)
         page.top_bar.panel_button.clicked.connect(self.toggle_panel)
-        page.top_bar.models.activated.connect(lambda: page.composer.setFocus())
+        page.top_bar.models.activated.connect(lambda: page.composer.box.setFocus())
         self.sidebar.models_requested.connect(lambda: self.show_models(int(not workspace.services.library.entries)))
         self.sidebar.hit_opened.connect(page.show_search_hit)
-        self.sidebar.chat_clicked.connect(page.composer.setFocus)
+        self.sidebar.chat_clicked.connect(page.composer.box.setFocus)
         self.sidebar.export_requested.connect(self.fill_export_menu)
         self._settings.preferences_changed.connect(self._on_preferences)
         QApplication.styleHints().colorSchemeChanged.connect(self._on_system_scheme)
         if not self.restoreGeometry(self._settings.preferences.window_geometry):
             self.resize(QSize(1180, 780).boundedTo(self.screen().availableSize()))
         self._arrange()
-        page.composer.setFocus()
+        page.composer.box.setFocus()
 
     @property
     def panel(self) -> "Panel":
@@ -169,6 +169,10 @@ class MainWindow(QMainWindow):
 
     def dropEvent(self, event: QDropEvent) -> None:
         self.open_files([Path(url.toLocalFile()) for url in event.mimeData().urls() if url.isLocalFile()])
+
+    def focusNextPrevChild(self, forward: bool) -> bool:
+        tab_order.follow_layout(self)
+        return super().focusNextPrevChild(forward)
 
     def resizeEvent(self, event: QResizeEvent) -> None:
         self._arrange()

@@ -222,6 +222,9 @@ class Workspace(QObject):
         if chat_id in self._open and not afresh:
             return self._open[chat_id]
         stored = OpenChat(self._store, *self._store.load(chat_id))
+        if not stored.chat.model and (model := self.services.settings.preferences.last_model):
+            # An imported chat can be carried on at once.
+            stored.change(model=model)
         self._release(chat_id)
         return self._track(stored)
 

@@ -10,32 +10,36 @@ from PySide6.QtWidgets import QTextEdit, QWidget
 from desktopchat.ui import theme
 from desktopchat.ui.fields import TextBox, utf16_length
 
-_OUTSIDE, _IN_CODE, _IN_COMMENT = -1, 0, 1
-_OPENER = re.compile(r"\{[{%#][-+]?")
-_CODE = re.compile(
-    r"""(?P<string>"(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*')|(?P<accent>[-+]?[%}]\})|(?P<number>\b\d+\b)"""
-    r"|(?P<keyword>\b(?:(?:end)?(?:if|for|set|macro|generation)|elif|else|in|is|not|and|or|break|continue|true|false|none)\b)"
-)
+_OUTSIDE, _CODE, _COMMENT, _SINGLE_QUOTES, _DOUBLE_QUOTES = range(-1, 4)
+_KEYWORDS = r"\b((end)?(if|for|set|macro|generation)|elif|else|in|is|not|and|or|break|continue|true|false|none)\b"
+# For each state: what to look for, the colour that it gets, and the state that follows. States carry across lines.
+_RULES = {
+    _OUTSIDE: [(r"\{#", "muted", _COMMENT), (r"\{[{%][-+]?", "accent", _CODE)],
+    _CODE: [
+        (r"[-+]?[%}]\}", "accent", _OUTSIDE),
+        (r"'", "string", _SINGLE_QUOTES),
+        (r'"', "string", _DOUBLE_QUOTES),
+        (r"\b\d+\b", "number", _CODE),
+        (_KEYWORDS, "keyword", _CODE),
+    ],
+    _COMMENT: [(r"#\}", "muted", _OUTSIDE), (r"[^#]+|#", "muted", _COMMENT)],
+    _SINGLE_QUOTES: [(r"'", "string", _CODE), (r"\\.?|[^'\\]+", "string", _SINGLE_QUOTES)],
+    _DOUBLE_QUOTES: [(r'"', "string", _CODE), (r'\\.?|[^"\\]+', "string", _DOUBLE_QUOTES)],
+}
+_PATTERNS = {
+    state: re.compile("|".join(f"(?P<rule{index}>{rule[0]})" for index, rule in enumerate(rules)))
+    for state, rules in _RULES.items()
+}
 
 
 class _Highlighter(QSyntaxHighlighter):
     def highlightBlock(self, text: str) -> None:
-        def paint(start: int, end: int, colour: str) -> None:
-            self.setFormat(utf16_length(text[:start]), utf16_length(text[start:end]), QColor(getattr(colours, colour)))
-
-        colours, state, position = theme.colours(), self.previousBlockState(), 0
-        while position < len(text):
-            if state == _IN_COMMENT:
-                closer = text.find("#}", position)
-                paint(position, end := len(text) if closer < 0 else closer + 2, "muted")
-                state, position = _IN_COMMENT if closer < 0 else _OUTSIDE, end
-            elif not (match := (_OPENER if state == _OUTSIDE else _CODE).search(text, position)):
-                break
-            else:
-                is_comment = state == _OUTSIDE and match[0][1] == "#"
-                paint(*match.span(), "muted" if is_comment else match.lastgroup or "accent")
-                state = _IN_COMMENT if is_comment else _OUTSIDE if match.lastgroup == "accent" else _IN_CODE
-                position = match.end()
+        colours, state, position, offset = theme.colours(), self.previousBlockState(), 0, 0
+        while match := _PATTERNS[state].search(text, position):
+            _, colour, state = _RULES[state][int(str(match.lastgroup).removeprefix("rule"))]
+            start = offset + utf16_length(text[position : match.start()])
+            position, offset = match.end(), start + utf16_length(match[0])
+            self.setFormat(start, offset - start, QColor(getattr(colours, colour)))
         self.setCurrentBlockState(state)
 
 

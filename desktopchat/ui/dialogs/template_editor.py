@@ -96,9 +96,8 @@ class TemplateEditor(QDialog):
         if self._edits == self._as_opened:
             super().reject()
         else:
-            confirm(
-                self, "Template editor", "Discard the changes to this model’s templates?", "Discard", super().reject
-            )
+            question = "Discard the changes to this model’s templates?"
+            confirm(self, "Template editor", question, "Discard", lambda: self.done(QDialog.DialogCode.Rejected))
 
     def _build_form(self) -> QWidget:
         self.form = {f"{role}_{side}": ExactLine(f"{role} {side}") for role in _ROLES for side in ("prefix", "suffix")}

@@ -27,7 +27,7 @@ class TemplateSection(Section):
         self._restore = IconButton("retry", "Restore the stop set", self._restore_stops)
         stops = row((label("Stop tokens"), 1), self._restore, self.new_stop_id, self._pick, spacing=2)
         self.lay_out(
-            "Prompt", None, self.mode, self._template_row, self.findings, self._thinking_row, stops, self.stop_ids
+            "Template", None, self.mode, self._template_row, self.findings, self._thinking_row, stops, self.stop_ids
         )
         self.mode.picked.connect(lambda raw: self.conversation.change(raw=raw))
         self.picker.picked.connect(self._choose)

@@ -22,7 +22,7 @@ class Inspector(QFrame):
         self._ids: list[int] = []
         self.name = ElidedLabel(look="heading")
         self.facts = [ElidedLabel(look="caption") for _ in range(4)]
-        self.alternatives = [Button("", partial(self._pick, index), "quiet") for index in range(_ALTERNATIVES)]
+        self.alternatives = [Button("", partial(self._pick, index), "flat") for index in range(_ALTERNATIVES)]
         self._hint = ElidedLabel("Pick a generated token to see its alternatives.", "caption")
         self._hint.setAlignment(Qt.AlignmentFlag.AlignCenter)
         grid = QGridLayout()

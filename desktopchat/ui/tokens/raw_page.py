@@ -15,7 +15,7 @@ from desktopchat.ui.notices import announce
 from desktopchat.ui.tokens import wording
 from desktopchat.ui.tokens.inspector import Inspector
 from desktopchat.ui.tokens.token_view import TokenView, heat_colour, kind_colour, origin_colour
-from desktopchat.ui.widgets import Button, IconButton, add_action, column, frame, label, pop_up, row
+from desktopchat.ui.widgets import Button, IconButton, Segments, add_action, column, frame, label, pop_up, row
 from desktopchat.viewmodels import captions
 from desktopchat.viewmodels.conversation import Conversation
 
@@ -39,7 +39,6 @@ class RawPage(QWidget):
         self.view = TokenView("Raw tokens")
         self.view.setProperty("look", "bare")
         self.view.setContextMenuPolicy(Qt.ContextMenuPolicy.CustomContextMenu)
-        self.setFocusProxy(self.view)
         self.source = Choice("Whose tokens to show")
         self.source.setMaximumWidth(280)
         self.toggles = [Button(title, self._apply_look, "segment") for title in ("Boundaries", "Spaces", "Heat map")]
@@ -48,15 +47,9 @@ class RawPage(QWidget):
         self.inspector = Inspector()
         self._legend = label(look="caption", wrap=True)
         self._legend.setTextFormat(Qt.TextFormat.RichText)
-        self._question = "stop"
+        self.questions = Segments("Why did it stop?", "Why was it slow?")
         self.answer = label(look="caption", wrap=True)
-        self.why_stopped = Button("Why did it stop?", partial(self._explain, "stop"), "quiet")
-        self.why_slow = Button("Why was it slow?", partial(self._explain, "slow"), "quiet")
-        self._questions = frame(
-            column(
-                row(self.why_stopped, self.why_slow, None, spacing=0), row(self.answer, margins=(7, 0, 0, 0)), spacing=0
-            )
-        )
+        self._questions = frame(row(self.questions, (self.answer, 1), spacing=10))
         tools = row(
             (self.source, 3), None, frame(row(*self.toggles, spacing=2, margins=2), "segments"),
             IconButton("copy", "Copy tokens").opens(self._fill_copy_menu), spacing=6,
@@ -65,7 +58,7 @@ class RawPage(QWidget):
             column(
                 frame(column(tools, self._legend, spacing=6, margins=(12, 8, 12, 6)), "bar"),
                 (self.view, 1),
-                row(self._questions, margins=(8, 0, 12, 6)),
+                row(self._questions, margins=(12, 4, 12, 6)),
                 self.inspector,
                 spacing=0,
             )
@@ -76,6 +69,8 @@ class RawPage(QWidget):
             lambda point: pop_up(self, self._fill_copy_menu, self.view.mapToGlobal(point))
         )
         self.inspector.alternative_picked.connect(self._branch)
+        for button in self.questions.buttons:
+            button.clicked.connect(lambda: self._explain())
         self._write_legend()
 
     def show_conversation(self, conversation: Conversation) -> None:
@@ -105,7 +100,7 @@ class RawPage(QWidget):
         self.source.set_options([*options, ("Next prompt", _NEXT_PROMPT)])
         self.source.show_value(self._reply.id if self._reply else _NEXT_PROMPT)
         self._show_trace()
-        self._explain(self._question, jump=False)
+        self._explain(jump=False)
         self._inspect()
 
     def update_reply(self) -> None:
@@ -161,8 +156,8 @@ class RawPage(QWidget):
             self.view.go_to(min(trace.prompt_length, len(trace.ids) - 1))
             self.view.scroll_to(None)
 
-    def _explain(self, question: str, jump: bool = True) -> None:
-        self._question, message, trace = question, self._reply, self.view.trace
+    def _explain(self, jump: bool = True) -> None:
+        asks_speed, message, trace = self.questions.current == 1, self._reply, self.view.trace
         reply = message.reply if message and message.id != self._conversation.live_id and trace.ids else None
         self._questions.setVisible(reply is not None)
         marks: dict[int, str] = {}
@@ -170,11 +165,11 @@ class RawPage(QWidget):
             last = len(trace.ids) - 1
             if reply.stop.reason in (StopReason.EOG, StopReason.STOP_TEXT):
                 marks[last] = "The reply stopped here."
-            if question == "slow":
+            if asks_speed:
                 marks[min(reply.matched_tokens, last)] = "The first token that was not in the cache."
-            self.answer.setText(captions.why_stopped(reply) if question == "stop" else captions.why_slow(reply, trace))
+            self.answer.setText(captions.why_slow(reply, trace) if asks_speed else captions.why_stopped(reply))
             if jump:
-                self.view.go_to(last if question == "stop" else min(reply.matched_tokens, last))
+                self.view.go_to(min(reply.matched_tokens, last) if asks_speed else last)
                 self.view.centerCursor()
         self.view.set_marks(marks)
 

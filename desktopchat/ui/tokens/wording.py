@@ -27,6 +27,8 @@ ORIGIN_NAMES = {
 _UNSHOWABLE = re.compile(
     "[\0-\x08\x0b-\x1f\x7f-\x9f\u200b\u200e\u200f\u2028-\u202e\u2066-\u2069\ufdd0\ufdd1\ufeff\ufffc]"
 )
+# A space at which no line breaks, and which Qt does not mark when it shows spaces.
+_PADDING = "\u2007"
 _MOST_HITS = 10_000
 
 
@@ -34,8 +36,8 @@ def shown(spelling: Spelling, whitespace: bool) -> str:
     """A newline keeps a cell of its own, so that it can be pointed at."""
     text = _UNSHOWABLE.sub(lambda match: ascii(match[0])[1:-1], spelling.text) or "∅"
     if sign := SIGNS.get(spelling.kind):
-        return f"\u00a0{sign}\u00a0{text.replace(chr(10), '↵')}\u00a0"
-    return text.replace("\n", "↵\n" if whitespace else "\u00a0\n")
+        return _PADDING.join(["", sign, text.replace("\n", "↵"), ""])
+    return text.replace("\n", "↵\n" if whitespace else f"{_PADDING}\n")
 
 
 def quoted(spelling: Spelling) -> str:

@@ -81,8 +81,9 @@ class DocumentWriter:
         first = first if rewrite_from is None else min(first, rewrite_from)
         if first == len(lines) == len(self.lines):
             return
-        # The paragraph after a table comes with the table.
-        first -= bool(first and self.lines[first - 1].table)
+        # An empty paragraph, such as the one after a table, takes the format of what is removed after it.
+        while first and not any(run.text for run in self.lines[first - 1].runs):
+            first -= 1
         cursor = QTextCursor(self.document)
         cursor.beginEditBlock()
         cursor.setPosition(self.ends[first - 1] if first else 0)
@@ -181,10 +182,11 @@ class DocumentWriter:
         for row, cells in enumerate(table.rows):
             for column, runs in enumerate(cells):
                 cell = grid.cellAt(row, column)
+                look = cell.format()
+                look.setVerticalAlignment(QTextCharFormat.VerticalAlignment.AlignMiddle)
                 if not row:
-                    shaded = cell.format()
-                    shaded.setBackground(QColor(self._colours.raised))
-                    cell.setFormat(shaded)
+                    look.setBackground(QColor(self._colours.raised))
+                cell.setFormat(look)
                 block, inside = QTextBlockFormat(), cell.firstCursorPosition()
                 block.setAlignment(_ALIGNMENTS.get(table.alignments[column], Qt.AlignmentFlag.AlignLeft))
                 inside.setBlockFormat(block)
@@ -227,6 +229,7 @@ class DocumentWriter:
         elif shape is Shape.RULE:
             full = QTextLength(QTextLength.Type.PercentageLength, 100)
             block.setProperty(QTextFormat.Property.BlockTrailingHorizontalRulerWidth, full)
+            block.setBackground(QColor(self._colours.strong_line))
         if has_bullet:
             hang = self._em * 1.9
             block.setTextIndent(-hang)

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from PySide6.QtCore import Qt, QTimer, Signal
 from PySide6.QtGui import QColor, QGuiApplication, QPainter, QPaintEvent, QPen, QTextCursor
-from PySide6.QtWidgets import QAbstractButton, QApplication, QMenu, QWidget
+from PySide6.QtWidgets import QApplication, QMenu, QWidget
 
 from desktopchat.core.chat import Message, StopReason
 from desktopchat.core.events import Loading, Opening
@@ -108,9 +108,6 @@ class MessageView(QWidget):
     def is_editing(self) -> bool:
         return self._editor is not None
 
-    def focus_stops(self) -> list[QWidget]:
-        return [self.thought_toggle, self.body, self._unfold, *self._footer.findChildren(QAbstractButton)]
-
     @property
     def holds_user_state(self) -> bool:
         """Whether discarding this view would lose something that the user is doing."""
@@ -134,6 +131,9 @@ class MessageView(QWidget):
             self._show_body(width, markers)
             self._show_progress(is_live)
             self._show_footer(is_live, siblings)
+            # Nested layouts would otherwise report their new sizes only after the next event loop.
+            for part in filter(None, (self._bubble, self._footer, self._editor, self._notice)):
+                part.updateGeometry()
             self._height = (
                 self._layout.totalHeightForWidth(width)
                 if self._layout.hasHeightForWidth()

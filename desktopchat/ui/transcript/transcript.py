@@ -2,7 +2,7 @@
 
 import time
 from bisect import bisect_right
-from itertools import accumulate, pairwise
+from itertools import accumulate
 
 from PySide6.QtCore import QEvent, QPoint, Qt, QTimer, Signal
 from PySide6.QtGui import QKeyEvent, QPalette, QResizeEvent, QShowEvent
@@ -44,6 +44,7 @@ class Transcript(QAbstractScrollArea):
         self.verticalScrollBar().setSingleStep(32)
         self._formulas = formulas
         self._conversation: Conversation | None = None
+        self._branch: list[Message] = []
         self._ids: list[str] = []
         self._heights: list[int] = []
         self._tops = [0]
@@ -71,7 +72,7 @@ class Transcript(QAbstractScrollArea):
 
     def update_branch(self) -> None:
         assert self._conversation
-        branch = self._conversation.branch
+        branch = self._branch = self._conversation.branch
         ids = [message.id for message in branch]
         replaced = next((n for n, (old, new) in enumerate(zip(self._ids, ids, strict=False)) if old != new), None)
         had_focus = self.viewport().isAncestorOf(QApplication.focusWidget() or self)
@@ -122,7 +123,7 @@ class Transcript(QAbstractScrollArea):
     def arrange(self) -> None:
         if self._arranging or not self.isVisible() or not self._conversation:
             return
-        self._arranging, began, known = True, time.perf_counter(), set(self.views)
+        self._arranging, began = True, time.perf_counter()
         self._timer.stop()
         try:
             wanted, top = self._measure_around_anchor()
@@ -140,8 +141,6 @@ class Transcript(QAbstractScrollArea):
                 )
                 view.show()
             self._latest.setVisible(self._lowest_top() - top > self.viewport().height() // 2)
-            if known != self.views.keys():
-                self._chain_focus()
         finally:
             self._arranging = False
         self._not_before = began + (time.perf_counter() - began) / _DRAWING_SHARE
@@ -196,8 +195,7 @@ class Transcript(QAbstractScrollArea):
         count, room, dropped = len(self._ids), self.viewport().height(), self._conversation.dropped_messages
 
         def measure(index: int) -> int:
-            assert self._conversation
-            height = self._view(index).measure(self._conversation.branch[index], self._width(), 0 < dropped == index)
+            height = self._view(index).measure(self._branch[index], self._width(), 0 < dropped == index)
             self._heights[index] = self._measured[self._ids[index]] = height + _GAP
             return height + _GAP
 
@@ -218,7 +216,7 @@ class Transcript(QAbstractScrollArea):
     def _view(self, index: int) -> MessageView:
         assert self._conversation
         if (key := self._ids[index]) not in self.views:
-            message = self._conversation.branch[index]
+            message = self._branch[index]
             view = self.views[key] = MessageView(self._conversation, message, self._formulas, self.viewport())
             view.height_changed.connect(self.update_reply)
             view.tokens_requested.connect(self.tokens_requested)
@@ -244,12 +242,6 @@ class Transcript(QAbstractScrollArea):
             view.hide()
             view.deleteLater()
         self._arranging = arranging
-
-    def _chain_focus(self) -> None:
-        views = sorted(self.views.values(), key=QWidget.y)
-        stops = [child for view in views for child in view.focus_stops()]
-        for first, second in pairwise([self, *stops]):
-            QWidget.setTabOrder(first, second)
 
     def _on_focus(self, _old: QWidget | None, new: QWidget | None) -> None:
         by_keyboard = QApplication.mouseButtons() == Qt.MouseButton.NoButton

@@ -1,0 +1,189 @@
+import json
+import sqlite3
+import sys
+from contextlib import closing
+
+import pytest
+from pypdf import PdfReader
+from PySide6.QtCore import Qt
+from PySide6.QtWidgets import QAbstractButton, QAbstractSpinBox, QApplication, QLineEdit, QMenu, QPlainTextEdit
+
+from desktopchat.ui import theme
+from desktopchat.ui.bug_reports import BugReports
+from tests.support.user import Key, Modifier, stored_chat
+
+
+def everything_stored(folders):
+    return b"".join(path.read_bytes() for path in folders.data.rglob("*") if path.is_file())
+
+
+def current_hit(view):
+    marks = view.body.extraSelections()
+    return marks[-1].cursor.selectedText()
+
+
+def test_chats_can_be_renamed_pinned_filed_and_duplicated(user, folders):
+    stored_chat(folders, "Ancient", "a", updated=1.0)
+    stored_chat(folders, "Recent", "b")
+    user.start().shortcut("F2")
+    user.enter(user.window.sidebar.list.findChild(QLineEdit), "<b>R & D</b>")
+    user.wait(lambda: user.sidebar_titles() == ["Today", "<b>R & D</b>", "Older", "Ancient"])
+    user.choose("Chat", "Duplicate")
+    user.settle()
+    user.choose("Chat", "Pin")
+    user.click_chat("Ancient")
+    user.choose("Chat", "Move to folder", "New folder")
+    user.answer("Work")
+    expected = ["Pinned", "<b>R & D</b> (copy)", "Work", "Ancient", "Today", "<b>R & D</b>"]
+    assert user.restart().sidebar_titles() == expected
+    user.click_chat("Work")
+    assert "Ancient" not in user.sidebar_titles()
+    user.click_chat("<b>R & D</b> (copy)")
+    assert user.shown_text() == "b"
+
+
+def test_a_deleted_chat_can_be_undone_and_is_then_really_gone(user, folders, models):
+    stored_chat(folders, "Keep this", "ok")
+    user.start(models.speaking("Hi")).click("New chat")
+    user.send("xylophonic secret")
+    user.restart()
+    assert b"xylophonic" in everything_stored(folders)
+    contexts = len(list(folders.contexts.iterdir()))
+    user.choose("Chat", "Delete")
+    assert user.sidebar_titles() == ["Today", "Keep this"]
+    user.click("Undo")
+    assert user.shown_text(0) == "xylophonic secret"
+    user.choose("Chat", "Delete")
+    user.workspace.let_undo_pass()
+    user.settle()
+    assert b"xylophonic" not in everything_stored(folders)
+    assert len(list(folders.contexts.iterdir())) == contexts - 1
+
+
+def test_deleting_a_chat_mid_reply_stops_it(user, models):
+    user.start(models.speaking("la ", "di ", repeat=True)).send("Sing", wait=False)
+    user.choose("Chat", "Delete")
+    user.settle()
+    assert user.restart().sidebar_titles() == ["Today", "New chat"]
+
+
+@pytest.mark.parametrize("query", ["東京", "NEEDL", "cafe"])
+def test_search_jumps_to_the_hit(user, folders, query):
+    filler = [f"Message {number}\n" * 5 for number in range(40)]
+    stored_chat(folders, *filler[:11], "私は東京に住む needle café", *filler, title="Haystack", updated=1.0)
+    stored_chat(folders, "Nothing here", "京都")
+    user.start().shortcut("Ctrl+Shift+F")
+    user.type(query, user.window.sidebar.search)
+    user.wait(lambda: user.sidebar_titles() == ["Haystack"])
+    user.press(Key.Key_Return)
+    assert not user.view(11).visibleRegion().isEmpty()
+
+
+def test_find_steps_through_a_chat(user, folders):
+    stored_chat(folders, "🦉 owl", *["filler\n" * 9] * 30, "an Owl, an owl")
+    user.start().shortcut("Ctrl+F")
+    user.type("owl", user.page.find_bar.field)
+    assert (user.page.find_bar.status.text(), current_hit(user.view(0))) == ("1 of 3", "owl")
+    user.press(Key.Key_Return)
+    assert current_hit(user.view()) == "Owl"
+    user.press(Key.Key_Escape)
+    assert not user.view().body.extraSelections()
+
+
+def test_a_damaged_chat_is_reported_and_kept_while_the_others_open(user, folders):
+    stored_chat(folders, "Fine", "ok", updated=1.0)
+    broken = stored_chat(folders, "Broken", "lost")
+    with closing(sqlite3.connect(folders.database)) as connection, connection:
+        connection.execute("UPDATE messages SET details = '{' WHERE chat = ?", (broken.id,))
+    assert "is damaged" in user.start().page.notices.news.text.text()
+    user.click_chat("Fine")
+    assert user.shown_text() == "ok"
+    assert "Broken" in user.restart().sidebar_titles()
+
+
+def test_one_chat_a_selection_and_all_can_be_exported(user, folders, tmp_path):
+    for title in ("Alpha", "Beta", "Gamma"):
+        stored_chat(folders, title, "```python\nprint(1)\n```\n\n$x^2$ and | a |")
+    user.start().choose("File", "Export selected", "Markdown")
+    user.choose_file(tmp_path / "one.md")
+    assert (tmp_path / "one.md").read_text("utf-8").startswith("# Gamma\n")
+    user.click_chat("Alpha", Modifier.ControlModifier)
+    user.choose("File", "Export selected", "JSON")
+    user.choose_file(tmp_path / "two.json")
+    assert [each["chat"]["title"] for each in json.loads((tmp_path / "two.json").read_bytes())] == ["Gamma", "Alpha"]
+    user.choose("File", "Export all", "PDF")
+    user.choose_file(tmp_path / "all.pdf")
+    assert [page.extract_text().split()[0] for page in PdfReader(tmp_path / "all.pdf").pages] == [
+        "Alpha",
+        "Beta",
+        "Gamma",
+    ]
+
+
+def test_an_import_shows_up_and_names_what_it_left_out(user, tmp_path):
+    good = json.dumps({"messages": [{"role": "user", "content": "Imported"}, {"role": "assistant", "content": "Yes"}]})
+    (tmp_path / "chats.jsonl").write_text(f"{{broken\n{good}\n")
+    user.start().choose("File", "Import")
+    user.choose_file(tmp_path / "chats.jsonl")
+    assert user.shown_text() == "Yes"
+    assert "chats.jsonl, line 1" in user.page.notices.news.text.text()
+
+
+def test_theme_zoom_and_layout_are_remembered(user, folders):
+    stored_chat(folders, "Hi", "Hello")
+    size = user.start().view().body.font().pointSizeF()
+    user.choose("View", "Theme", "Dark")
+    user.shortcut("Ctrl+=")
+    user.shortcut("Ctrl+B")
+    user.settle()
+    for _ in range(2):
+        assert (theme.colours(), user.window.sidebar.isHidden()) == (theme.DARK, True)
+        assert user.view().body.font().pointSizeF() > size
+        user.restart()
+
+
+@pytest.mark.parametrize("raw", [False, True])
+def test_tab_reaches_every_control_and_each_has_a_name(user, models, raw):
+    user.start(models.speaking("Hi, [link](https://example.com)")).send("Hello")
+    user.open_panel()
+    if raw:
+        user.shortcut("Ctrl+T")
+    user.settle()
+    user.type("x")
+    visited = []
+    for _ in range(200):
+        user.press(Key.Key_Tab)
+        if (focus := QApplication.focusWidget()) is user.composer.box:
+            break
+        visited.append(focus)
+    assert QApplication.focusWidget() is user.composer.box
+    assert (user.page.raw.view if raw else user.view().body) in visited
+    assert all(each.accessibleName() or (isinstance(each, QAbstractButton) and each.text()) for each in visited)
+    controls = [*user.window.findChildren(QAbstractButton), *user.window.findChildren(QAbstractSpinBox)]
+    # Arrow keys move within a group of segments.
+    reachable = [
+        each for each in controls if each.focusPolicy() != Qt.FocusPolicy.NoFocus and each.property("look") != "segment"
+    ]
+    assert not [
+        each.accessibleName() for each in reachable if each.isVisible() and each.isEnabled() and each not in visited
+    ]
+
+
+def test_no_two_actions_share_a_shortcut(user):
+    menus = user.start().window.findChildren(QMenu)
+    keys = [key.toString() for menu in menus for action in menu.actions() for key in action.shortcuts()]
+    assert len(keys) == len(set(keys)) > 25
+
+
+def test_an_unexpected_error_is_shown_but_its_text_is_not_logged(user, folders):
+    reports, secret = BugReports(folders.logs, user.start().window), "private " + "words"
+    try:
+        raise ValueError(secret)
+    except ValueError:
+        reports.report(*sys.exc_info())
+    assert secret in user.dialog().findChild(QPlainTextEdit).toPlainText()
+    user.click("Copy details", user.dialog())
+    assert secret in user.clipboard
+    log = (folders.logs / "desktopchat.log").read_text()
+    assert "ValueError" in log
+    assert secret not in log
