@@ -6,13 +6,13 @@ from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
 import numpy as np
-import psutil
 from numpy.typing import NDArray
 
 from desktopchat.core.errors import AppError, Cancelled, OutOfMemory
 from desktopchat.core.settings import Hardware
 from desktopchat.core.stopping import StopFlag
 from desktopchat.engine import native
+from desktopchat.engine.devices import default_threads, usable_cpus
 from desktopchat.engine.native import llama
 from desktopchat.engine.weights import Weights
 from desktopchat.store.contexts import Checkpoint, Snapshot
@@ -25,13 +25,6 @@ _KV_TYPES = {"f16": 1, "q4_0": 2, "q8_0": 8}
 _ABORTED = 2
 _MAX_CHECKPOINTS = 8
 _MAX_CHECKPOINT_BYTES = 1_500_000_000
-
-
-def default_threads() -> int:
-    process = psutil.Process()
-    cores = psutil.cpu_count(logical=False) or 4
-    allowed = len(process.cpu_affinity()) if hasattr(process, "cpu_affinity") else cores
-    return max(1, min(cores, allowed, 16))
 
 
 def open_handle(weights: Weights, size: int, hardware: Hardware) -> tuple[int, native.Log]:
@@ -67,6 +60,8 @@ class Context:
         self._checkpoints: list[Checkpoint] = []
         self._stop = StopFlag()
         self.size: int = min(size, llama.llama_n_ctx(self._handle))
+        on_cpu = weights.gpu_layers <= llama.llama_model_n_layer(weights.handle)
+        self.uses_every_core: bool = on_cpu and llama.llama_n_threads(self._handle) >= usable_cpus()
         self.tokens: list[int] = []
         self.unsaved_tokens = 0
         try:

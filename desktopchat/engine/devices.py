@@ -1,4 +1,5 @@
-from ctypes import POINTER, byref, c_char_p, c_int, c_size_t, c_void_p
+import sys
+from ctypes import CDLL, POINTER, byref, c_char_p, c_int, c_size_t, c_void_p
 
 import psutil
 
@@ -7,6 +8,7 @@ from desktopchat.engine import native
 from desktopchat.engine.native import ggml
 
 _GPU, _INTEGRATED_GPU = 1, 2
+_MOST_THREADS = 16
 
 
 def survey() -> Machine:
@@ -21,6 +23,19 @@ def survey() -> Machine:
     reason = "no GPU was found on this machine" if capable else "this build of the engine has no GPU support"
     memory = psutil.virtual_memory()
     return Machine(memory.total, memory.available, gpus, "" if gpus else reason)
+
+
+def usable_cpus() -> int:
+    process = psutil.Process()
+    return len(process.cpu_affinity()) if hasattr(process, "cpu_affinity") else psutil.cpu_count() or 1
+
+
+def default_threads() -> int:
+    """One for each full-speed core: every step waits for the slowest thread."""
+    cores = c_int(psutil.cpu_count(logical=False) or 4)
+    if sys.platform == "darwin":
+        CDLL(None).sysctlbyname(b"hw.perflevel0.physicalcpu", byref(cores), byref(c_size_t(4)), None, c_size_t(0))
+    return max(1, min(cores.value, usable_cpus(), _MOST_THREADS))
 
 
 def handle_of(gpu: Gpu) -> int:

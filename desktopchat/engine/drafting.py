@@ -3,8 +3,9 @@
 from array import array
 from collections.abc import Iterable
 
-_SHORTEST_MATCH = 3
+_SHORTEST_MATCH = 4
 _LONGEST_MATCH = 24
+# With the token before it, a draft makes a batch of 4, 8 or 16, which suits the CPU kernels.
 _LONGEST_DRAFT = 15
 
 
@@ -23,7 +24,7 @@ class Drafter:
         length, source = self._required, 0
         while length <= _LONGEST_MATCH and (found := self._after_earlier(length)):
             source, length = found, length * 2
-        count = min(length // 2, _LONGEST_DRAFT, limit)
+        count = min(length // 8 * 4 - 1, _LONGEST_DRAFT, limit)
         return self._tokens[source : source + count].tolist() if source else []
 
     def learn(self, proposed: int, accepted: int) -> None:

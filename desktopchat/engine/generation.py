@@ -19,8 +19,9 @@ from desktopchat.engine.sampler import Sampler
 from desktopchat.prompt.encoding import Prompt
 from desktopchat.prompt.formatter import Formatter
 
-# Each event wakes the UI thread, which takes a core from the model.
-_SECONDS_BETWEEN_EVENTS = 0.05
+_SECONDS_BETWEEN_EVENTS = 0.03
+# Each event has the window draw. Where no core is spare, the model waits while it does.
+_FEWER_EVENTS_WHEN_CROWDED = 4
 Drawn = tuple[int, Odds]
 
 
@@ -49,6 +50,7 @@ class Generation:
 
     def run(self, context: Context) -> None:
         """Raises before `Started` if the reply cannot begin; after it, always ends with `Finished`."""
+        self._interval = _SECONDS_BETWEEN_EVENTS * (_FEWER_EVENTS_WHEN_CROWDED if context.uses_every_core else 1)
         prompt, dropped = self._model.prompt_for(self._formatter, self._request)
         opening = self._opening(prompt)
         with closing(Sampler(self._vocabulary, self._sampling, self._chat.grammar, self._stop_ids)) as sampler:
@@ -167,7 +169,7 @@ class Generation:
                 return Stop(StopReason.STOP_TEXT, token if spelling.kind.is_marker else None, text)
             if self._at_limit():
                 return Stop(StopReason.LENGTH)
-            if now - self._last_event_at >= _SECONDS_BETWEEN_EVENTS:
+            if now - self._last_event_at >= self._interval:
                 self._last_event_at = now
                 self._send()
         return Stop(StopReason.CONTEXT)

@@ -1,6 +1,7 @@
 """Draws tokens with the user's settings, and notes the odds at each."""
 
 import ctypes
+import math
 from collections.abc import Collection
 from typing import Any
 
@@ -17,11 +18,31 @@ from desktopchat.engine.vocabulary import EngineVocabulary
 _ALTERNATIVES = 10
 _PENALTY_WINDOW = 64
 _CANDIDATE = np.dtype([("id", np.int32), ("logit", np.float32), ("p", np.float32)])
-_CANDIDATES = ctypes.POINTER(llama.llama_token_data)
 _BLOCKS = 64
 # The engine parses and checks grammars by recursion, which a huge one would overflow.
 MAX_GRAMMAR_CHARACTERS = 100_000
 _MAX_GRAMMAR_GROUPS = 2_000
+
+
+class _Candidates:
+    """The engine's array of candidates, made once: this is on the path of every token."""
+
+    def __init__(self, capacity: int) -> None:
+        storage = np.zeros(capacity, _CANDIDATE)
+        self._ids, self._logits = storage["id"], storage["logit"]
+        self._array = llama.llama_token_data_array(storage.ctypes.data_as(ctypes.POINTER(llama.llama_token_data)))
+
+    def fill(self, ids: NDArray[np.intp], logits: NDArray[np.float32]) -> None:
+        self._ids[: len(ids)], self._logits[: len(ids)] = ids, logits
+        self._array.size, self._array.selected, self._array.sorted = len(ids), -1, False
+
+    def survive(self, grammar: Any) -> bool:
+        llama.llama_sampler_apply(grammar, self._array)
+        return bool(np.isfinite(self._logits[: self._array.size]).any())
+
+    def choose(self, chain: Any) -> int:
+        llama.llama_sampler_apply(chain, self._array)
+        return int(self._ids[self._array.selected])
 
 
 class Sampler:
@@ -29,9 +50,10 @@ class Sampler:
         self, vocabulary: EngineVocabulary, settings: Sampling, grammar: str, stop_ids: Collection[int]
     ) -> None:
         self._grammar = _compile_grammar(vocabulary, grammar) if grammar.strip() else None
-        self._stop_ids = np.array(sorted(stop_ids), np.intp)
+        self._stop_ids = list(stop_ids)
         self._suppressed = np.array(vocabulary.suppressed(), np.intp)
         self._scratch = np.empty(vocabulary.size, np.float32)
+        self._candidates = _Candidates(vocabulary.size)
         self._all_ids = np.arange(vocabulary.size)
         self._chain = llama.llama_sampler_chain_init(llama.llama_sampler_chain_default_params())
         stages = []
@@ -63,57 +85,43 @@ class Sampler:
         if len(self._suppressed):
             logits[self._suppressed] = -np.inf
         ranked = _likeliest(logits, max(self._contenders, _ALTERNATIVES))
-        if not len(ranked) or not np.isfinite(logits[ranked[0]]):
-            raise ModelError("The model computed values that are not numbers, so its file is probably damaged.")
+        weights, total = self._softmax(logits, ranked)
         grammar = self._grammar if constrained else None
         ids = ranked if self._contenders and not grammar else self._all_ids
-        candidates, array = _candidates(ids, logits[ids])
-        if grammar:
-            llama.llama_sampler_apply(grammar, array)
-            if not np.isfinite(candidates["logit"]).any():
-                raise AppError("The grammar allows no token at this point.")
-        llama.llama_sampler_apply(self._chain, array)
-        token = int(array.data[array.selected].id)
+        self._candidates.fill(ids, logits[ids])
+        if grammar and not self._candidates.survive(grammar):
+            raise AppError("The grammar allows no token at this point.")
+        token = self._candidates.choose(self._chain)
         self.accept(token, constrained)
-        return token, self._odds(logits, token, ranked[:_ALTERNATIVES])
+        likeliest = ranked[:_ALTERNATIVES].tolist()
+        chosen, *others = (weight / total for weight in map(weights.item, [token, *likeliest, *self._stop_ids]))
+        return token, Odds(chosen, sum(others[len(likeliest) :]), likeliest, others[: len(likeliest)])
 
     def accept(self, token: int, constrained: bool) -> None:
         if self._grammar and constrained:
             # Accepting a token that the grammar forbids would abort the process.
-            candidates, array = _candidates(np.array([token]), np.zeros(1, np.float32))
-            llama.llama_sampler_apply(self._grammar, array)
-            if not np.isfinite(candidates["logit"][0]):
+            self._candidates.fill(np.array([token]), np.zeros(1, np.float32))
+            if not self._candidates.survive(self._grammar):
                 raise AppError("The grammar does not allow the reply to begin that way.")
             llama.llama_sampler_accept(self._grammar, token)
         llama.llama_sampler_accept(self._chain, token)
 
-    def _odds(self, logits: NDArray[np.float32], token: int, likeliest: NDArray[np.intp]) -> Odds:
-        weights = np.subtract(logits, logits[likeliest[0]], out=self._scratch)
-        total = float(np.exp(weights, out=weights).sum())
-        if total != total:
-            raise ModelError("The model computed values that are not numbers, so its file is probably damaged.")
-        return Odds(
-            float(weights[token]) / total,
-            float(weights[self._stop_ids].sum()) / total,
-            likeliest.tolist(),
-            (weights[likeliest] / total).tolist(),
-        )
+    def _softmax(self, logits: NDArray[np.float32], ranked: NDArray[np.intp]) -> tuple[NDArray[np.float32], float]:
+        """Each token's weight, and their sum."""
+        if len(ranked) and math.isfinite(highest := logits.item(ranked[0])):
+            weights = np.exp(np.subtract(logits, highest, out=self._scratch), out=self._scratch)
+            if math.isfinite(total := float(np.add.reduce(weights))):
+                return weights, total
+        raise ModelError("The model computed values that are not numbers, so its file is probably damaged.")
 
 
 def _likeliest(logits: NDArray[np.float32], count: int) -> NDArray[np.intp]:
     """The ids of the highest logits, best first, without sorting the whole vocabulary."""
     # At least `count` logits reach the `count`-th highest of these maxima.
-    maxima = logits[: len(logits) // _BLOCKS * _BLOCKS].reshape(_BLOCKS, -1).max(axis=0)
-    floor = np.partition(maxima, -count)[-count] if count <= len(maxima) else -np.inf
-    ids = np.flatnonzero(logits >= floor)
-    return ids[np.argsort(-logits[ids], kind="stable")[:count]]
-
-
-def _candidates(ids: NDArray[np.intp], logits: NDArray[np.float32]) -> tuple[NDArray[Any], Any]:
-    """The engine's array points into the first result, which must outlive it."""
-    candidates = np.zeros(len(ids), _CANDIDATE)
-    candidates["id"], candidates["logit"] = ids, logits
-    return candidates, llama.llama_token_data_array(candidates.ctypes.data_as(_CANDIDATES), len(ids), -1, False)
+    maxima = np.maximum.reduce(logits[: len(logits) // _BLOCKS * _BLOCKS].reshape(_BLOCKS, -1))
+    maxima.sort()
+    ids = (logits >= (maxima[-count] if count <= len(maxima) else -np.inf)).nonzero()[0]
+    return ids[(-logits[ids]).argsort(kind="stable")[:count]]
 
 
 def _compile_grammar(vocabulary: EngineVocabulary, grammar: str) -> Any:

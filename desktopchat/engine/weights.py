@@ -13,6 +13,9 @@ from desktopchat.engine import devices, native
 from desktopchat.engine.native import llama
 from desktopchat.library.model_file import EXPERT_TENSORS, ModelFile
 
+# A copy runs about 2% faster than a mapped file, but a large one is slow to make and cannot be paged out for free.
+_LARGEST_COPIED = 1_000_000_000
+
 
 class _BufferOverride(ctypes.Structure):
     _fields_ = (("pattern", ctypes.c_char_p), ("buffer_type", ctypes.c_void_p))
@@ -32,6 +35,8 @@ class Weights:
         native.start()
         parameters = llama.llama_model_default_params()
         parameters.n_gpu_layers = gpu_layers
+        if file.size <= _LARGEST_COPIED:
+            parameters.load_mode = llama.LLAMA_LOAD_MODE_NONE
         for name, value in options.items():
             # ctypes would accept a misspelt field in silence.
             getattr(parameters, name)

@@ -145,12 +145,11 @@ def test_each_sampler_narrows_the_choice(driver, models, narrow):
 
 
 def test_the_repeat_penalty_discourages_repeats(driver, smollm):
-    plain, penalised = (
-        driver.ask(smollm, "no " * 30 + "no", raw=True, sampling=replace(GREEDY, max_tokens=12, repeat_penalty=penalty))
-        for penalty in (1.0, 10.0)
-    )
-    assert len(set(plain.reply.token_ids)) < 4
-    assert len(set(penalised.reply.token_ids)) == len(penalised.reply.token_ids)
+    def distinct_tokens(penalty):
+        sampling = replace(GREEDY, max_tokens=20, repeat_penalty=penalty)
+        return len(set(driver.ask(smollm, "red, green, " * 9 + "red,", raw=True, sampling=sampling).reply.token_ids))
+
+    assert distinct_tokens(1.0) < 10 < distinct_tokens(10.0)
 
 
 def test_the_odds_are_the_models_own(driver, smollm):

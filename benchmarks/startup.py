@@ -1,0 +1,70 @@
+"""Start-up time, memory and idle CPU with 1,000 stored chats, against a bare PySide6 window."""
+
+import os
+import subprocess
+import sys
+import time
+from statistics import median
+
+import psutil
+
+from benchmarks.harness import prose, report, scratch_folders
+from benchmarks.interface import store_chats
+from tests.support.fetched import smollm
+
+# Both programs say when their window is first painted.
+_WATCH = """
+from PySide6.QtCore import QEvent, QObject, QTimer
+from PySide6.QtWidgets import QApplication, QMainWindow
+class Watch(QObject):
+    def eventFilter(self, widget, event):
+        if event.type() == QEvent.Type.Paint:
+            widget.removeEventFilter(self)
+            QTimer.singleShot(0, lambda: print(flush=True))
+        return False
+show = QMainWindow.show
+QMainWindow.show = lambda self: (self.installEventFilter(Watch(self)), show(self))
+"""
+BARE = _WATCH + "app = QApplication([]); window = QMainWindow(); window.resize(1180, 780); window.show(); app.exec()"
+OURS = _WATCH + "from desktopchat.cli import main; main()"
+
+
+def launch(program, home, *arguments, settle=1.5, idle=0):
+    environment = os.environ | {"DESKTOPCHAT_HOME": str(home)}
+    began = time.perf_counter()
+    with subprocess.Popen(
+        [sys.executable, "-c", program, *arguments], env=environment, stdout=subprocess.PIPE
+    ) as child:
+        child.stdout.readline()
+        seconds = time.perf_counter() - began
+        time.sleep(settle)
+        process = psutil.Process(child.pid)
+        family = [process, *process.children()]
+        memory, before = (
+            sum(each.memory_info().rss for each in family),
+            sum(sum(each.cpu_times()[:2]) for each in family),
+        )
+        time.sleep(idle)
+        busy = sum(sum(each.cpu_times()[:2]) for each in family) - before
+        began = time.perf_counter()
+        child.terminate()
+    return seconds, memory / 2**20, busy, time.perf_counter() - began
+
+
+def main():
+    with scratch_folders() as folders:
+        store_chats(folders, 1000, [prose(200), prose(1200), prose(100, 5000), prose(900, 7000)])
+        launch(OURS, folders.data, settle=5)
+        runs = [(launch(OURS, folders.data), launch(BARE, folders.data)) for _ in range(9)]
+        for index, name, unit, target in ((0, "Window visible", "s", "2.5x"), (1, "Memory with no model", "MiB", "2x")):
+            ours, bare = (median(run[side][index] for run in runs) for side in (0, 1))
+            report(
+                f"{name}, 1,000 chats", f"{ours / bare:.2f}x; {ours:.3g} against {bare:.3g} {unit}", f"within {target}"
+            )
+        _, _, busy, quitting = launch(OURS, folders.data, smollm(), settle=20, idle=20)
+        report("CPU when idle, with a model loaded", f"{busy / 20:.2%} of a core over 20 s", "none")
+        report("Quitting, with a context to save", f"{quitting:.2f} s", "within 1 s")
+
+
+if __name__ == "__main__":
+    main()
