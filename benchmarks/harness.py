@@ -54,6 +54,7 @@ class Session:
             self.window.workspace.services,
         )
         wait(self.window.windowHandle().isExposed)
+        pause(0.1)
 
     def __enter__(self):
         return self
@@ -78,6 +79,12 @@ class Session:
 
     def type(self, text):
         self.page.composer.box.insertPlainText(text)
+
+    def type_slowly(self, text):
+        """At 80 words a minute."""
+        for character in text:
+            self.type(character)
+            pause(0.15)
 
     def send(self, opening=""):
         """Presses Enter and waits for the whole reply. Returns the seconds until its first token reached the window."""

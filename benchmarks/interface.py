@@ -11,7 +11,8 @@ from statistics import median
 
 from benchmarks.harness import Session, Stalls, application, pause, prose, report, scratch_folders, wait
 from desktopchat.core.chat import Chat, Message, Reply, Stop, StopReason, Timings
-from desktopchat.core.events import Finished, Started, Wrote
+from desktopchat.core.events import Checked, Finished, Started, Wrote
+from desktopchat.core.settings import Template
 from desktopchat.core.tokens import Kind, Odds, Origin, Spelling, Trace
 from desktopchat.core.tree import WholeChat
 from desktopchat.engine.engine import Engine
@@ -90,6 +91,9 @@ def long_reply():
     ui_clock, marks, numbers = time.pthread_getcpuclockid(threading.get_ident()), [], {}
 
     def write(engine, request, emit, stop, speculate):
+        # A real engine reports its check first, and takes a moment over the prompt.
+        emit(Checked(True, Template("script", ""), (), {}, (), (), {}, 0))
+        time.sleep(0.5)
         emit(Started(Reply(prompt_tokens=1, context_size=32768), trace_of(["Go"], Origin.USER, numbers)))
         for end in range(20, len(pieces) + 1, 20):
             if end % 1000 == 20:

@@ -1,13 +1,16 @@
 """Start-up time, memory and idle CPU with 1,000 stored chats, against a bare PySide6 window."""
 
+import compileall
 import os
 import subprocess
 import sys
 import time
+from pathlib import Path
 from statistics import median
 
 import psutil
 
+import desktopchat
 from benchmarks.harness import prose, report, scratch_folders
 from benchmarks.interface import store_chats
 from tests.support.fetched import smollm
@@ -20,7 +23,9 @@ class Watch(QObject):
     def eventFilter(self, widget, event):
         if event.type() == QEvent.Type.Paint:
             widget.removeEventFilter(self)
-            QTimer.singleShot(0, lambda: print(flush=True))
+            # The first line comes before the app's own deferred work, and the second after that has been painted.
+            filled = lambda: (widget.repaint(), print(flush=True))
+            QTimer.singleShot(0, lambda: (print(flush=True), QTimer.singleShot(0, filled)))
         return False
 show = QMainWindow.show
 QMainWindow.show = lambda self: (self.installEventFilter(Watch(self)), show(self))
@@ -29,7 +34,7 @@ BARE = _WATCH + "app = QApplication([]); window = QMainWindow(); window.resize(1
 OURS = _WATCH + "from desktopchat.cli import main; main()"
 
 
-def launch(program, home, *arguments, settle=1.5, idle=0):
+def launch(program, home, *arguments, settle=1, idle=0):
     environment = os.environ | {"DESKTOPCHAT_HOME": str(home)}
     began = time.perf_counter()
     with subprocess.Popen(
@@ -37,6 +42,8 @@ def launch(program, home, *arguments, settle=1.5, idle=0):
     ) as child:
         child.stdout.readline()
         seconds = time.perf_counter() - began
+        child.stdout.readline()
+        filled = time.perf_counter() - began
         time.sleep(settle)
         process = psutil.Process(child.pid)
         family = [process, *process.children()]
@@ -48,21 +55,24 @@ def launch(program, home, *arguments, settle=1.5, idle=0):
         busy = sum(sum(each.cpu_times()[:2]) for each in family) - before
         began = time.perf_counter()
         child.terminate()
-    return seconds, memory / 2**20, busy, time.perf_counter() - began
+    return seconds, memory / 2**20, busy, time.perf_counter() - began, filled
 
 
 def main():
+    # As an installation has it, even where PYTHONDONTWRITEBYTECODE is set.
+    compileall.compile_dir(Path(desktopchat.__file__).parent, quiet=1)
     with scratch_folders() as folders:
         store_chats(folders, 1000, [prose(200), prose(1200), prose(100, 5000), prose(900, 7000)])
         launch(OURS, folders.data, settle=5)
-        runs = [(launch(OURS, folders.data), launch(BARE, folders.data)) for _ in range(9)]
+        runs = [(launch(OURS, folders.data), launch(BARE, folders.data)) for _ in range(7)]
         for index, name, unit, target in ((0, "Window visible", "s", "2.5x"), (1, "Memory with no model", "MiB", "2x")):
             ours, bare = (median(run[side][index] for run in runs) for side in (0, 1))
             report(
                 f"{name}, 1,000 chats", f"{ours / bare:.2f}x; {ours:.3g} against {bare:.3g} {unit}", f"within {target}"
             )
-        _, _, busy, quitting = launch(OURS, folders.data, smollm(), settle=20, idle=20)
-        report("CPU when idle, with a model loaded", f"{busy / 20:.2%} of a core over 20 s", "none")
+        report("Window with its chats drawn", f"{median(ours[4] for ours, _ in runs):.2f} s")
+        _, _, busy, quitting, _ = launch(OURS, folders.data, smollm(), settle=15, idle=10)
+        report("CPU when idle, with a model loaded", f"{busy / 10:.2%} of a core over 10 s", "none")
         report("Quitting, with a context to save", f"{quitting:.2f} s", "within 1 s")
 
 

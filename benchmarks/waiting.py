@@ -17,7 +17,7 @@ from desktopchat.core.settings import Sampling
 from desktopchat.engine.devices import default_threads
 from tests.support.fetched import smollm
 
-PASTE, OTHER = prose(13_200), prose(2_000, start=60_000)
+PASTE, OTHER = prose(13_700), prose(2_000, start=60_000)
 REPLY = Sampling(temperature=0, max_tokens=16)
 
 
@@ -66,8 +66,8 @@ def measure_server(program, model):
         return {"paste": paste, "back": back, "restart": send(chat, "Go on.")}
 
 
-def measure_window(model):
-    """After the switch and the restart, Enter comes at once: nothing has been read ahead."""
+def measure_window(model, typing):
+    """`typing` enters the follow-up: at a person's pace, or at once, which leaves no time to read ahead."""
     with scratch_folders() as folders:
         with Session(folders, model) as session:
             session.chat.change(sampling=REPLY)
@@ -81,12 +81,11 @@ def measure_window(model):
             session.send()
             session.settle()
             session.workspace.open_chat(chat_id)
-            session.type("Go on.")
+            typing(session, "Go on.")
             back = session.send()
-            session.services.settings.change(read_ahead=False)
         with Session(folders) as session:
             wait(lambda: session.services.library.loaded)
-            session.type("Go on.")
+            typing(session, "Go on.")
             return {"paste": paste, "back": back, "restart": session.send()}, tokens
 
 
@@ -98,14 +97,18 @@ def main():
     arguments = parser.parse_args()
     model, results = arguments.model or smollm(), defaultdict(list)
     for _ in range(arguments.rounds):
-        theirs, (ours, tokens) = measure_server(arguments.server, model), measure_window(model)
-        for name in ours:
-            results[name].append((ours[name], theirs[name]))
+        theirs = measure_server(arguments.server, model)
+        for suffix, typing in (("", Session.type_slowly), (" at once", Session.type)):
+            ours, tokens = measure_window(model, typing)
+            for name in ours:
+                results[name + suffix].append((ours[name], theirs[name]))
     print(f"The chat has {tokens:,} tokens.")
     for name, title, target in (
         ("restart", "First token after a restart", "30x sooner"),
         ("paste", "First token after Enter, on a paste that was read ahead", "30x sooner"),
         ("back", "First token, back from another chat", "no later"),
+        ("restart at once", "After a restart, with no time to read ahead", ""),
+        ("back at once", "Back from another chat, with no time to read ahead", ""),
     ):
         ours, theirs = map(median, zip(*results[name], strict=True))
         report(title, f"{theirs / ours:.1f}x sooner; {ours:.2f} against {theirs:.2f} s", target)

@@ -8,7 +8,7 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
-from PySide6.QtCore import QEvent, QSocketNotifier, Qt, QTimer, Signal
+from PySide6.QtCore import QEvent, QSocketNotifier, Qt, Signal
 from PySide6.QtGui import QFileOpenEvent
 from PySide6.QtWidgets import QApplication
 
@@ -53,7 +53,6 @@ def open_window(folders: Folders, file: Path | None = None) -> MainWindow:
         workspace.open_model(str(file))
     window = MainWindow(workspace)
     window.show()
-    QTimer.singleShot(0, window, workspace.start)
     return window
 
 

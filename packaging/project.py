@@ -7,11 +7,8 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parent.parent
 PYPROJECT = ROOT / "pyproject.toml"
 VERSION: str = re.findall(r'__version__ = "(.+)"', (ROOT / "desktopchat" / "__init__.py").read_text("utf-8"))[0]
-ENGINE_REQUIREMENT: str = next(
-    requirement
-    for requirement in tomllib.loads(PYPROJECT.read_text("utf-8"))["project"]["dependencies"]
-    if requirement.startswith("llama-cpp-python")
-)
+DEPENDENCIES: list[str] = tomllib.loads(PYPROJECT.read_text("utf-8"))["project"]["dependencies"]
+ENGINE_REQUIREMENT = next(requirement for requirement in DEPENDENCIES if requirement.startswith("llama-cpp-python"))
 # The app uses neither vision nor the engine's own downloader.
 LEAN_ENGINE_FLAGS = ["-DLLAVA_BUILD=OFF", "-DLLAMA_OPENSSL=OFF"]
 

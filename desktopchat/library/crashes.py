@@ -5,12 +5,15 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
-import psutil
-
 
 def _name(pid: int) -> str:
-    # The start time tells a process from a later one with the same number.
-    return f"{pid}-{int(psutil.Process(pid).create_time())}"
+    """Empty if there is no such process. The start time tells it from a later one with the same number."""
+    import psutil
+
+    with contextlib.suppress(psutil.Error):
+        if (process := psutil.Process(pid)).status() != psutil.STATUS_ZOMBIE:
+            return f"{pid}-{int(process.create_time())}"
+    return ""
 
 
 @contextlib.contextmanager
@@ -34,10 +37,7 @@ def crashed_models(folder: Path) -> dict[str, list[Path]]:
     """Models that were running when a process died, with the notes that say so."""
     crashed: dict[str, list[Path]] = {}
     for note in folder.glob("*-*"):
-        with contextlib.suppress(psutil.Error, ValueError):
-            pid = int(note.name.partition("-")[0])
-            if _name(pid) == note.name and psutil.Process(pid).status() != psutil.STATUS_ZOMBIE:
-                continue
-        with contextlib.suppress(OSError):
-            crashed.setdefault(os.fsdecode(note.read_bytes()), []).append(note)
+        with contextlib.suppress(OSError, ValueError):
+            if _name(int(note.name.partition("-")[0])) != note.name:
+                crashed.setdefault(os.fsdecode(note.read_bytes()), []).append(note)
     return crashed

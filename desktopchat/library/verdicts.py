@@ -8,7 +8,6 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import msgspec
-import psutil
 
 from desktopchat import __version__
 from desktopchat.core.children import start_child
@@ -77,6 +76,8 @@ def _trial(file: ModelFile, stop: StopFlag) -> Verdict:
 
 
 def _resident_bytes(pid: int) -> int:
+    import psutil
+
     try:
         process = psutil.Process(pid)
         # On Windows, a virtual environment's python is a launcher with the real one as its child.

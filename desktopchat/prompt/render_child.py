@@ -107,7 +107,8 @@ def main() -> None:
     if sys.platform == "linux":
         import resource
 
-        resource.setrlimit(resource.RLIMIT_DATA, (_MEMORY_BYTES, _MEMORY_BYTES))
+        if not 0 <= resource.getrlimit(resource.RLIMIT_DATA)[1] < _MEMORY_BYTES:
+            resource.setrlimit(resource.RLIMIT_DATA, (_MEMORY_BYTES, _MEMORY_BYTES))
     for line in sys.stdin.buffer:
         _serve(line, lambda value: print(json.dumps(value), flush=True))
 

@@ -2,8 +2,9 @@
 
 import time
 import zlib
+from collections.abc import Sequence
 from dataclasses import fields
-from typing import NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import msgspec
 
@@ -17,6 +18,10 @@ _CHAT_COLUMNS = ("id", "title", "updated", "pinned", "folder")
 _MESSAGE_COLUMNS = ("id", "parent", "role", "content")
 _MESSAGE_NUMBER = "(SELECT number FROM messages WHERE chat = ? AND id = ?)"
 _MERGE_PAGES = 200
+# Not strict: SQLite stores a boolean as a number.
+_CHAT_DECODER = msgspec.json.Decoder(Chat, strict=False)
+_MESSAGE_DECODER = msgspec.json.Decoder(Message)
+T = TypeVar("T")
 
 
 class DamagedChat(StorageError):
@@ -41,6 +46,11 @@ def _row(record: Chat | Message, columns: tuple[str, ...]) -> list[object]:
     return [*(getattr(record, name) for name in columns), msgspec.json.encode(details).decode()]
 
 
+def _record(row: Sequence[Any], columns: tuple[str, ...], decoder: msgspec.json.Decoder[T]) -> T:
+    """The reverse of `_row`. The two JSON objects are joined as text, so that a long chat is decoded in one pass."""
+    return decoder.decode(msgspec.json.encode(dict(zip(columns, row, strict=False))).decode()[:-1] + "," + row[-1][1:])
+
+
 class ChatStore:
     def __init__(self, database: Database) -> None:
         self.database = database
@@ -63,16 +73,14 @@ class ChatStore:
         if not self.exists(chat_id):
             raise AppError(f"There is no chat with the id {chat_id}.")
         try:
-            ((*columns, details),) = self.database.query(
-                f"SELECT {', '.join(_CHAT_COLUMNS)}, details FROM chats WHERE id = ?", chat_id
+            (row,) = self.database.query(
+                "SELECT id, title, updated, pinned, folder, details FROM chats WHERE id = ?", chat_id
             )
-            values = msgspec.json.decode(details) | dict(zip(_CHAT_COLUMNS, columns, strict=True))
-            chat = msgspec.convert(values, Chat, strict=False)
+            chat = _record(row, _CHAT_COLUMNS, _CHAT_DECODER)
             rows = self.database.query(
                 "SELECT id, parent, role, content, details FROM messages WHERE chat = ? ORDER BY number", chat_id
             )
-            records = [msgspec.json.decode(row[-1]) | dict(zip(_MESSAGE_COLUMNS, row, strict=False)) for row in rows]
-            tree = MessageTree(msgspec.convert(records, list[Message]))
+            tree = MessageTree(_record(row, _MESSAGE_COLUMNS, _MESSAGE_DECODER) for row in rows)
             if not tree.is_whole() or (chat.leaf is not None and chat.leaf not in tree):
                 raise ValueError("a message is missing")
         except (msgspec.DecodeError, ValueError, TypeError, AppError) as error:

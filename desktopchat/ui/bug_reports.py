@@ -1,11 +1,9 @@
 """Unexpected errors: shown with their details, and logged without any text that could be a chat's."""
 
-import logging
-import platform
 import sys
 import threading
-import traceback
-from logging.handlers import RotatingFileHandler
+import time
+from contextlib import closing, suppress
 from pathlib import Path
 from types import TracebackType
 
@@ -22,10 +20,7 @@ class BugReports(QObject):
     def __init__(self, logs: Path, parent: QObject) -> None:
         super().__init__(parent)
         self._dialog: QDialog | None = None
-        self._log = RotatingFileHandler(
-            logs / "desktopchat.log", maxBytes=500_000, backupCount=1, encoding="utf-8", delay=True
-        )
-        self._log.setFormatter(logging.Formatter("%(asctime)s %(message)s"))
+        self._log_path = logs / "desktopchat.log"
         self._caught.connect(self._show, Qt.ConnectionType.QueuedConnection)
 
     def install(self) -> None:
@@ -33,9 +28,19 @@ class BugReports(QObject):
         threading.excepthook = lambda failure: self.report(failure.exc_type, failure.exc_value, failure.exc_traceback)
 
     def report(self, kind: type[BaseException], error: BaseException | None, trace: TracebackType | None) -> None:
+        # Imported here, since start-up should not pay for what is seldom needed.
+        import logging.handlers
+        import platform
+        import traceback
+
         about = f"DesktopChat {__version__} on {platform.platform()}\n"
         # An exception's message may quote a chat, so the log gets only its type and where it happened.
-        self._log.handle(logging.makeLogRecord({"msg": about + "".join(traceback.format_tb(trace)) + kind.__name__}))
+        entry = f"{time.ctime()} {about}{''.join(traceback.format_tb(trace))}{kind.__name__}"
+        with (
+            suppress(OSError),
+            closing(logging.handlers.RotatingFileHandler(self._log_path, "a", 500_000, 1, "utf-8")) as log,
+        ):
+            log.handle(logging.makeLogRecord({"msg": entry}))
         self._caught.emit(about + "".join(traceback.format_exception(kind, error, trace)))
 
     def _show(self, details: str) -> None:

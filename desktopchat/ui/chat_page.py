@@ -1,5 +1,7 @@
 """The middle of the window: the chat in one of its two views, with its composer."""
 
+from typing import TYPE_CHECKING
+
 from PySide6.QtCore import QSize, QTimer
 from PySide6.QtGui import QResizeEvent
 from PySide6.QtWidgets import QStackedWidget, QWidget
@@ -10,7 +12,6 @@ from desktopchat.ui.composer import Composer
 from desktopchat.ui.find_bar import FindBar
 from desktopchat.ui.notices import announce
 from desktopchat.ui.tokens import wording
-from desktopchat.ui.tokens.raw_page import RawPage
 from desktopchat.ui.top_bar import TopBar
 from desktopchat.ui.transcript.formulas import Formulas
 from desktopchat.ui.transcript.transcript import SIDE_MARGIN, Transcript, reading_width
@@ -19,8 +20,17 @@ from desktopchat.ui.widgets import column
 from desktopchat.viewmodels.transfers import Transfers
 from desktopchat.viewmodels.workspace import Workspace
 
+if TYPE_CHECKING:
+    from desktopchat.ui.tokens.raw_page import RawPage
+
 _ANNOUNCED_CHARACTERS = 2000
 _METER_PAUSE_MS = 500
+
+
+def _warm_up_markup() -> None:
+    from desktopchat.markup.stream import MarkdownStream
+
+    MarkdownStream().lines("*Warm*\n\n```python\npass\n```")
 
 
 class ChatPage(QWidget):
@@ -30,6 +40,7 @@ class ChatPage(QWidget):
         self._text_hits: list[tuple[int, int]] = []
         self._token_hits: list[range] = []
         self._raw_top: int | None = None
+        self._is_warm = False
         self._raw: RawPage | None = None
         self.top_bar, self.find_bar, self.welcome = TopBar(workspace), FindBar(), Welcome(workspace)
         self.transcript = Transcript(Formulas(workspace.services.tasks, self))
@@ -44,7 +55,7 @@ class ChatPage(QWidget):
         self._meter_timer.timeout.connect(self.composer.update_meter)
 
         shown = workspace.shown
-        workspace.current_changed.connect(self._show_conversation)
+        workspace.current_changed.connect(self.show_conversation)
         workspace.reply_ended.connect(self._announce)
         shown.chat_changed.connect(self.composer.update_state)
         shown.outlook_changed.connect(self._on_outlook)
@@ -57,16 +68,19 @@ class ChatPage(QWidget):
         self.find_bar.searched.connect(self._find)
         self.find_bar.stepped.connect(self._show_hit)
         self.find_bar.closed.connect(self.composer.box.setFocus)
-        self._show_conversation()
+        self.composer.show_conversation(workspace.current)
+        self._choose_page()
 
     @property
     def is_raw(self) -> bool:
         return self.top_bar.views.current == 1
 
     @property
-    def raw(self) -> RawPage:
+    def raw(self) -> "RawPage":
         """Built when it is first asked for, so that the window appears sooner."""
         if self._raw is None:
+            from desktopchat.ui.tokens.raw_page import RawPage
+
             self._raw = RawPage(self._workspace.current)
             self._pages.addWidget(self._raw)
         return self._raw
@@ -111,7 +125,7 @@ class ChatPage(QWidget):
             self.raw if self.is_raw else self.transcript if self._workspace.current.branch else self.welcome
         )
 
-    def _show_conversation(self) -> None:
+    def show_conversation(self) -> None:
         conversation = self._workspace.current
         self.transcript.show_conversation(conversation)
         self.composer.show_conversation(conversation)
@@ -134,6 +148,10 @@ class ChatPage(QWidget):
             self._meter_timer.start()
 
     def _on_outlook(self) -> None:
+        if self._workspace.current.outlook.checked and not self._is_warm:
+            # A reply is coming, and its first words should not wait for the parser to be imported.
+            self._is_warm = True
+            self._workspace.services.tasks.run(_warm_up_markup)
         self.composer.update_state()
         self.transcript.update_reply()
         if self._raw:

@@ -102,7 +102,6 @@ class Sidebar(QFrame):
         self.list.setMouseTracking(True)
         self.list.setObjectName("chatList")
         self.list.setAccessibleName("Chats")
-        self.list.setModel(self._chats)
         self.list.setItemDelegate(_RowPainter(workspace, self.list))
         self.list.setSelectionMode(QListView.SelectionMode.ExtendedSelection)
         self.list.setEditTriggers(QListView.EditTrigger.DoubleClicked)
@@ -115,19 +114,23 @@ class Sidebar(QFrame):
         timer = QTimer(self, singleShot=True, interval=_SEARCH_PAUSE_MS)
         timer.timeout.connect(lambda: workspace.search(valid_unicode(self.search.text())))
         self.search.textChanged.connect(lambda: timer.start())
-        self.list.selectionModel().selectionChanged.connect(self._open_selected)
         self.list.clicked.connect(self._activate)
         self.list.customContextMenuRequested.connect(
             lambda point: pop_up(self, self.fill_menu, self.list.mapToGlobal(point))
         )
-        self._chats.modelAboutToBeReset.connect(self._note_scroll)
-        self._chats.modelReset.connect(self._after_reset)
-        workspace.current_changed.connect(self._select_current)
         workspace.shown.branch_changed.connect(self.list.viewport().update)
         workspace.reply_ended.connect(lambda: self.list.viewport().update())
         workspace.services.downloads.changed.connect(self._show_downloads)
-        self._after_reset()
+        self._nothing.hide()
         self._show_downloads()
+
+    def show_chats(self) -> None:
+        self.list.setModel(self._chats)
+        self.list.selectionModel().selectionChanged.connect(self._open_selected)
+        self._chats.modelAboutToBeReset.connect(self._note_scroll)
+        self._chats.modelReset.connect(self._after_reset)
+        self._workspace.current_changed.connect(self._select_current)
+        self._select_current()
 
     def selected_ids(self) -> list[str]:
         """The selected chats, or else the one on show."""

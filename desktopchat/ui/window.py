@@ -4,8 +4,8 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from PySide6.QtCore import QEvent, QSize, Qt, qVersion
-from PySide6.QtGui import QCloseEvent, QDragEnterEvent, QDropEvent, QResizeEvent
+from PySide6.QtCore import QEvent, QSize, Qt, QTimer, qVersion
+from PySide6.QtGui import QCloseEvent, QDragEnterEvent, QDropEvent, QPaintEvent, QResizeEvent
 from PySide6.QtWidgets import QApplication, QLayout, QMainWindow, QMenu
 
 from desktopchat import __version__
@@ -38,6 +38,7 @@ class MainWindow(QMainWindow):
         self.workspace, self.transfers = workspace, Transfers(workspace)
         self._settings = workspace.services.settings
         self._may_lose_text = False
+        self._has_appeared = False
         self._panel: Panel | None = None
         self.models_window: ModelsWindow | None = None
         self.preferences_dialog: PreferencesDialog | None = None
@@ -170,6 +171,11 @@ class MainWindow(QMainWindow):
     def dropEvent(self, event: QDropEvent) -> None:
         self.open_files([Path(url.toLocalFile()) for url in event.mimeData().urls() if url.isLocalFile()])
 
+    def paintEvent(self, event: QPaintEvent) -> None:
+        if not self._has_appeared:
+            self._has_appeared = True
+            QTimer.singleShot(0, self, self._start)
+
     def focusNextPrevChild(self, forward: bool) -> bool:
         tab_order.follow_layout(self)
         return super().focusNextPrevChild(forward)
@@ -191,6 +197,12 @@ class MainWindow(QMainWindow):
         self._settings.change(window_geometry=bytes(self.saveGeometry().data()))
         self.workspace.close()
         event.accept()
+
+    def _start(self) -> None:
+        """What can wait until the window is on screen."""
+        self.sidebar.show_chats()
+        self.page.show_conversation()
+        self.workspace.start()
 
     def _quit_anyway(self) -> None:
         self._may_lose_text = True

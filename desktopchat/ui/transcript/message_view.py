@@ -196,7 +196,7 @@ class MessageView(QWidget):
         self._unfold.setVisible(folded)
         self.body.setVisible(bool(text))
         self._bubble.setVisible(bool(text or self._files) and not self._editor)
-        if self.message.role == "assistant" and not raw:
+        if self.message.role == "assistant" and not raw and text:
             self._stream = self._stream or _markdown_stream()
             self.body.show_lines(self._stream.lines(text), width)
             return

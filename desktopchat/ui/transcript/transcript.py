@@ -9,6 +9,7 @@ from PySide6.QtGui import QKeyEvent, QPalette, QResizeEvent, QShowEvent
 from PySide6.QtWidgets import QAbstractButton, QAbstractScrollArea, QApplication, QFrame, QWidget
 
 from desktopchat.core.chat import Message
+from desktopchat.ui import theme
 from desktopchat.ui.transcript.formulas import Formulas
 from desktopchat.ui.transcript.message_view import MessageView
 from desktopchat.ui.widgets import IconButton
@@ -50,6 +51,7 @@ class Transcript(QAbstractScrollArea):
         self._tops = [0]
         self._measured: dict[str, int] = {}
         self._marked = ""
+        self._look = (theme.colours(), theme.reading_font())
         self._arranging = False
         self._not_before = 0.0
         self._timer = QTimer(self, singleShot=True)
@@ -71,7 +73,8 @@ class Transcript(QAbstractScrollArea):
         self.update_branch()
 
     def update_branch(self) -> None:
-        assert self._conversation
+        if not self._conversation:
+            return
         branch = self._branch = self._conversation.branch
         ids = [message.id for message in branch]
         replaced = next((n for n, (old, new) in enumerate(zip(self._ids, ids, strict=False)) if old != new), None)
@@ -172,8 +175,10 @@ class Transcript(QAbstractScrollArea):
             super().keyPressEvent(event)
 
     def _rebuild(self) -> None:
-        self._discard([key for key, view in self.views.items() if not view.is_editing])
-        self.arrange()
+        if (look := (theme.colours(), theme.reading_font())) != self._look:
+            self._look = look
+            self._discard([key for key, view in self.views.items() if not view.is_editing])
+            self.arrange()
 
     def _width(self) -> int:
         return max(min(self.width() - 2 * SIDE_MARGIN, reading_width()), 120)
