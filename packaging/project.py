@@ -12,13 +12,15 @@ ENGINE_REQUIREMENT = next(requirement for requirement in DEPENDENCIES if require
 # The app uses neither vision nor the engine's own downloader.
 LEAN_ENGINE_FLAGS = ["-DLLAVA_BUILD=OFF", "-DLLAMA_OPENSSL=OFF"]
 
-# What Qt's platform plugins load from the system: each library, and the Debian package that has it.
+# What Qt loads from the system: each library, and the Debian package that has it.
 QT_LIBRARIES = {
+    "libbrotlidec.so.1": "libbrotli1",
     "libdbus-1.so.3": "libdbus-1-3",
     "libEGL.so.1": "libegl1",
     "libfontconfig.so.1": "libfontconfig1",
     "libGL.so.1": "libgl1",
     "libglib-2.0.so.0": "libglib2.0-0",
+    "libgssapi_krb5.so.2": "libgssapi-krb5-2",
     "libwayland-client.so.0": "libwayland-client0",
     "libwayland-cursor.so.0": "libwayland-cursor0",
     "libX11-xcb.so.1": "libx11-xcb1",
@@ -32,5 +34,6 @@ QT_LIBRARIES = {
     "libxcb-sync.so.1": "libxcb-sync1",
     "libxcb-xfixes.so.0": "libxcb-xfixes0",
     "libxkbcommon-x11.so.0": "libxkbcommon-x11-0",
+    "libzstd.so.1": "libzstd1",
 }
 FONT_PACKAGE = "fonts-dejavu-core"

@@ -1,6 +1,7 @@
 """The engine's front door. One thread owns an Engine and calls it; events go to `emit`."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -132,4 +133,6 @@ class Engine:
         assert self._loaded
         context = self._loaded.context
         if context.tokens and context.unsaved_tokens and self._contexts.accepts(self._owner, context.snapshot_bytes()):
-            self._contexts.put(self._owner, self._loaded.cache_key, context.snapshot())
+            # There may be no memory for a copy, and it is only a cache.
+            with suppress(OSError):
+                self._contexts.put(self._owner, self._loaded.cache_key, context.snapshot())

@@ -37,6 +37,7 @@ class Starter:
     repository: str
     quantisation: str
     size: int
+    thinks: bool = False
 
     def find_on(self, hub: "Hub") -> Offer:
         """File names change, so they are looked up when they are needed."""

@@ -48,7 +48,7 @@ class ChatPage(QWidget):
         self._pages = QStackedWidget()
         self._pages.addWidget(self.welcome)
         self._pages.addWidget(self.transcript)
-        self._bottom = column(self.notices, self.composer, spacing=0)
+        self._bottom = column(self.notices, self.composer)
         self.setLayout(column(self.top_bar, self.find_bar, (self._pages, 1), self._bottom, spacing=0))
         # Repainting the meter for every token would take time from the model.
         self._meter_timer = QTimer(self, singleShot=True, interval=_METER_PAUSE_MS)
@@ -113,7 +113,7 @@ class ChatPage(QWidget):
 
     def centre_composer(self) -> None:
         side = max((self.width() - reading_width()) // 2 - 8, SIDE_MARGIN - 8)
-        self._bottom.setContentsMargins(side, 4, side, 12)
+        self._bottom.setContentsMargins(side, 0, side, 12)
 
     def minimumSizeHint(self) -> QSize:
         """The margins follow the width, so they must not count towards it."""

@@ -31,7 +31,7 @@ class TopBar(QFrame):
         self.views = Segments("Chat", "Raw tokens")
         items = (
             self.sidebar_button,
-            (self.models, 4),
+            (self.models, 100),
             self._progress,
             self.status,
             None,

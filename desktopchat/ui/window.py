@@ -107,6 +107,7 @@ class MainWindow(QMainWindow):
             for signal in (self.models_window.local.chosen, self.models_window.local.conversion_requested):
                 signal.connect(self.models_window.accept)
         self.models_window.pages.choose(page)
+        (self.models_window.hub.query if page else self.models_window.local.table).setFocus()
         self.models_window.show()
         self.models_window.activateWindow()
 

@@ -84,9 +84,9 @@ class HubModels(QWidget):
             )
         else:
             fits = [self._fit(starter.size) for starter in self._starters]
-            # The strongest that fits the GPU, or that is small enough to be quick without one.
+            # The strongest that fits the GPU, or without one the strongest that answers at once.
             quick = [
-                fit == Fit.GPU or (fit == Fit.RAM and s.size < 3e9) for s, fit in zip(self._starters, fits, strict=True)
+                fit == Fit.GPU or (fit == Fit.RAM and not s.thinks) for s, fit in zip(self._starters, fits, strict=True)
             ]
             best = max((index for index, is_quick in enumerate(quick) if is_quick), default=0)
             rows = [

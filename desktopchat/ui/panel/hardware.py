@@ -13,7 +13,7 @@ from desktopchat.ui.panel.section import Section, field_row
 from desktopchat.ui.widgets import Button, IconButton, label, restyle, row, show_text
 from desktopchat.viewmodels.workspace import Workspace
 
-GPU_ADVICE = "To use one, see “GPUs” in docs/install.md, which has one line each for CUDA, Vulkan, ROCm and Metal."
+_GPU_ADVICE = "For CUDA, Vulkan, ROCm or Metal, see “GPUs” in docs/install.md."
 _CUSTOM = "custom"
 
 
@@ -108,10 +108,9 @@ class HardwareSection(Section):
             for size, place in ((loaded.gpu_bytes, "on the GPU"), (loaded.ram_bytes, "of RAM"))
             if size
         ]
-        now = (
-            f"{loaded.backend}, {loaded.gpu_layers} of {loaded.layers} layers offloaded. Using {' and '.join(memory)}."
-        )
-        return " ".join(filter(None, [now, loaded.note, GPU_ADVICE if machine and not machine.gpus else ""]))
+        placed = f"{loaded.backend}: {loaded.gpu_layers} of {loaded.layers} layers offloaded."
+        lines = [placed if loaded.gpu_layers or not loaded.note else "", f"Using {' and '.join(memory)}.", loaded.note]
+        return "\n".join(filter(None, [*lines, _GPU_ADVICE if machine and not machine.gpus else ""]))
 
     def _show_estimate(self, hardware: Hardware) -> placement.Plan | None:
         library, file = self.services.library, self.conversation.outlook.file
@@ -120,7 +119,7 @@ class HardwareSection(Section):
             self.estimate.hide()
             return None
         plan = placement.plan(file, footprint, hardware, machine)
-        lines = [f"Estimate for {plan.gpu_layers} GPU layers and {plan.context:,} tokens:"]
+        lines = [f"Estimate: {plan.gpu_layers} GPU layers, {plan.context:,} tokens"]
         rooms = (
             ("GPU", plan.gpu, placement.gpu_room(machine, hardware.device)),
             ("RAM", plan.ram, placement.ram_room(machine)),

@@ -134,6 +134,7 @@ class MessageView(QWidget):
             # Nested layouts would otherwise report their new sizes only after the next event loop.
             for part in filter(None, (self._bubble, self._footer, self._editor, self._notice)):
                 part.updateGeometry()
+            self._layout.activate()
             self._height = (
                 self._layout.totalHeightForWidth(width)
                 if self._layout.hasHeightForWidth()
@@ -223,7 +224,7 @@ class MessageView(QWidget):
         if self._thought is None:
             self._thought, self._thought_stream = TextView(self._formulas, "Reasoning", muted=True), _markdown_stream()
             self._thought.height_changed.connect(self._remeasure)
-            self._layout.insertLayout(3, row(self._thought, margins=(24, 0, 0, 8)))
+            self._layout.insertLayout(3, row(self._thought, margins=(24, 0, 0, 12)))
             self._thought.hide()
         self._thought.setVisible(self._thought.isHidden())
         self.thought_toggle.set_icon("right" if self._thought.isHidden() else "down")

@@ -51,6 +51,7 @@ class Transcript(QAbstractScrollArea):
         self._tops = [0]
         self._measured: dict[str, int] = {}
         self._marked = ""
+        self._stacked: list[MessageView] = []
         self._look = (theme.colours(), theme.reading_font())
         self._arranging = False
         self._not_before = 0.0
@@ -143,6 +144,11 @@ class Transcript(QAbstractScrollArea):
                     (self.width() - width) // 2, self._tops[index] - top, width, self._heights[index] - _GAP
                 )
                 view.show()
+            if (order := sorted(self.views.values(), key=QWidget.y)) != self._stacked:
+                # A screen reader goes through widgets in the order in which they are stacked.
+                self._stacked = order
+                for view in order:
+                    view.raise_()
             self._latest.setVisible(self._lowest_top() - top > self.viewport().height() // 2)
         finally:
             self._arranging = False
