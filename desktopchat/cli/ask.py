@@ -6,7 +6,7 @@ from contextlib import closing, suppress
 from dataclasses import fields, replace
 from typing import Any
 
-from desktopchat.cli.inspect import print_findings, read_input
+from desktopchat.cli.inspect import check_thinking, print_findings, read_input
 from desktopchat.core.chat import Chat, Message, Stop, StopReason
 from desktopchat.core.errors import AppError, Cancelled, StorageError
 from desktopchat.core.events import Checked, Event, Finished, Loaded, Request, Started, Wrote
@@ -45,7 +45,7 @@ def ask(arguments: Namespace, folders: Folders) -> int:
 
         stop = StopFlag()
         signal.signal(signal.SIGINT, lambda *_: stop.set())
-        turn = _Turn(chat, streams=not arguments.json)
+        turn = _Turn(chat, arguments)
         contexts = ContextCache(folders.contexts, preferences)
         try:
             with closing(Engine(folders, contexts)) as engine:
@@ -87,9 +87,9 @@ def _changes(arguments: Namespace, chat: Chat, settings: ModelSettings) -> dict[
 
 
 class _Turn:
-    def __init__(self, chat: OpenChat, streams: bool) -> None:
+    def __init__(self, chat: OpenChat, arguments: Namespace) -> None:
         self._chat = chat
-        self._streams = streams
+        self._arguments = arguments
         self._printed = ""
         self._loaded: Loaded | None = None
         self._checked: Checked | None = None
@@ -101,6 +101,7 @@ class _Turn:
             self._loaded = event
         elif isinstance(event, Checked):
             self._checked = event
+            check_thinking(self._arguments.thinking, event)
         elif isinstance(event, Started):
             self._chat.record(event)
             assert self._chat.live_id
@@ -128,9 +129,11 @@ class _Turn:
             print(self._loaded.note, file=sys.stderr)
         if not self._chat.chat.raw:
             print_findings(self._checked)
+        elif self._arguments.system or self._arguments.system_file:
+            print("A raw prompt has no place for a system prompt, so it is not used.", file=sys.stderr)
 
     def _print(self, text: str) -> None:
-        if self._streams:
+        if not self._arguments.json:
             # What looked like the answer may have turned out to be reasoning.
             print(
                 text.removeprefix(self._printed) if text.startswith(self._printed) else f"\n{text}", end="", flush=True

@@ -29,13 +29,20 @@ def print_findings(checked: Checked) -> None:
             print(finding.message, file=sys.stderr)
 
 
+def check_thinking(choice: str | None, checked: Checked) -> None:
+    if choice and choice not in checked.thinking_options:
+        options = ", ".join(checked.thinking_options) or "none"
+        raise AppError(f"This template has no thinking choice called {choice}; it has {options}.")
+
+
 def prompt(arguments: Namespace, folders: Folders) -> int:
     messages = _read_messages(arguments.file)
     request = _request(arguments, folders)
     with open_vocabulary(arguments.model, Verdicts(folders.cache)) as model:
         formatter = model.formatter_for(request)
         result = formatter.prompt(request.chat, messages)
-        print_findings(formatter.report(request.settings))
+        check_thinking(arguments.thinking, checked := formatter.report(request.settings))
+        print_findings(checked)
     print(json.dumps({"text": result.text, "ids": result.ids}, ensure_ascii=False) if arguments.json else result.text)
     return 0
 

@@ -4,8 +4,9 @@ import ctypes
 import os
 import re
 import sys
+import tempfile
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -38,7 +39,9 @@ class Log:
     @property
     def reason(self) -> str:
         reason = self.errors[0] if self.errors else "the engine gave no reason"
-        return " ".join(re.sub(r"^(\w+: |error loading model[ a-z]*: )+", "", reason).split())[:300].rstrip(".")
+        return " ".join(re.sub(r"^(\w+: |error (loading model|parsing)[ a-z]*: )+", "", reason).split())[:300].rstrip(
+            "."
+        )
 
     def buffers(self, containing: str = "") -> tuple[int, int]:
         """Bytes allocated on GPUs and in RAM."""
@@ -73,6 +76,20 @@ def listening() -> Iterator[Log]:
         yield log
     finally:
         _listeners.remove(log)
+
+
+@contextmanager
+def listening_to_stderr() -> Iterator[Log]:
+    """The grammar parser prints its errors rather than logging them. This is process-wide, so keep it brief."""
+    with listening() as log, tempfile.TemporaryFile() as printed, ExitStack() as restore:
+        # A windowed program on Windows has no standard error to take over.
+        with suppress(OSError):
+            restore.callback(os.close, original := os.dup(2))
+            restore.callback(os.dup2, original, 2)
+            os.dup2(printed.fileno(), 2)
+        yield log
+        printed.seek(0)
+        log.errors[:0] = printed.read().decode(errors="replace").splitlines()[:1]
 
 
 def ggml(name: str, result: Any, *arguments: Any) -> Any:

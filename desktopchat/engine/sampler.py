@@ -130,7 +130,7 @@ def _compile_grammar(vocabulary: EngineVocabulary, grammar: str) -> Any:
             f"The grammar is too large: the limit is {MAX_GRAMMAR_CHARACTERS:,} characters "
             f"and {_MAX_GRAMMAR_GROUPS:,} brackets."
         )
-    with native.listening() as log:
+    with native.listening_to_stderr() as log:
         sampler = llama.llama_sampler_init_grammar(vocabulary.handle, grammar.encode(errors="replace"), b"root")
     if not sampler:
         raise AppError(f"The grammar is not valid: {log.reason}.")

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Collection
+from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
@@ -42,17 +43,19 @@ class Guess(NamedTuple):
     evidence: str
 
 
-def bundled_names() -> list[str]:
-    return sorted(path.stem for path in TEMPLATES.glob("*.jinja"))
+@cache
+def bundled_names() -> tuple[str, ...]:
+    return tuple(sorted(path.stem for path in TEMPLATES.glob("*.jinja")))
 
 
 def bundled(name: str) -> Template:
     return Template(name, read_text(TEMPLATES / f"{name}.jinja"))
 
 
-def names(settings: ModelSettings) -> list[str]:
-    custom = [template.name for template in settings.custom_templates]
-    return list(dict.fromkeys([OWN_TEMPLATE, *bundled_names(), *custom]))
+def labels(settings: ModelSettings) -> dict[str, str]:
+    """Every template's name, with the way to show it."""
+    known = {name: name for name in (OWN_TEMPLATE, *bundled_names())}
+    return known | {each.name: each.name + " (edited)" * (each.name in known) for each in settings.custom_templates}
 
 
 def find(name: str, settings: ModelSettings) -> Template | None:
@@ -63,7 +66,7 @@ def find(name: str, settings: ModelSettings) -> Template | None:
 
 
 def from_name_or_file(given: str, settings: ModelSettings) -> Template:
-    known = {name.casefold(): name for name in names(settings)}
+    known = {name.casefold(): name for name in labels(settings)}
     if template := find(known.get(given.casefold(), ""), settings):
         return template
     if not Path(given).is_file():

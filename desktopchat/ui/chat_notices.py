@@ -31,14 +31,14 @@ class ChatNotices(QWidget):
         self.setLayout(column(self.transfer, self.news, self.undo, self.problem))
         self._news_timer = QTimer(self, singleShot=True, interval=_NEWS_MS)
         self._news_timer.timeout.connect(self.news.hide)
-        shown = workspace.shown
+        shown, deletions = workspace.shown, workspace.deletions
         for signal in (shown.problem_changed, shown.outlook_changed, shown.chat_changed, workspace.current_changed):
             signal.connect(self._show_problem)
         workspace.services.library.engine_changed.connect(self._show_problem)
         workspace.told.connect(self._tell)
-        workspace.undo_changed.connect(
+        deletions.changed.connect(
             lambda: self.undo.show_notice(
-                workspace.undo_label, actions=[("Undo", workspace.undo)], on_dismiss=workspace.let_undo_pass
+                deletions.label, actions=[("Undo", deletions.undo)], on_dismiss=deletions.let_pass
             )
         )
         transfers.changed.connect(

@@ -15,13 +15,13 @@ from desktopchat.ui.tokens import wording
 from desktopchat.ui.top_bar import TopBar
 from desktopchat.ui.transcript.formulas import Formulas
 from desktopchat.ui.transcript.transcript import SIDE_MARGIN, Transcript, reading_width
-from desktopchat.ui.welcome import Welcome
 from desktopchat.ui.widgets import column
 from desktopchat.viewmodels.transfers import Transfers
 from desktopchat.viewmodels.workspace import Workspace
 
 if TYPE_CHECKING:
     from desktopchat.ui.tokens.raw_page import RawPage
+    from desktopchat.ui.welcome import Welcome
 
 _ANNOUNCED_CHARACTERS = 2000
 _METER_PAUSE_MS = 500
@@ -34,6 +34,8 @@ def _warm_up_markup() -> None:
 
 
 class ChatPage(QWidget):
+    """The raw view and the welcome are built when first needed, so that the window appears sooner."""
+
     def __init__(self, workspace: Workspace, transfers: Transfers) -> None:
         super().__init__()
         self._workspace = workspace
@@ -42,11 +44,11 @@ class ChatPage(QWidget):
         self._raw_top: int | None = None
         self._is_warm = False
         self._raw: RawPage | None = None
-        self.top_bar, self.find_bar, self.welcome = TopBar(workspace), FindBar(), Welcome(workspace)
+        self._welcome: Welcome | None = None
+        self.top_bar, self.find_bar = TopBar(workspace), FindBar()
         self.transcript = Transcript(Formulas(workspace.services.tasks, self))
         self.notices, self.composer = ChatNotices(workspace, transfers), Composer(workspace.current)
         self._pages = QStackedWidget()
-        self._pages.addWidget(self.welcome)
         self._pages.addWidget(self.transcript)
         self._bottom = column(self.notices, self.composer)
         self.setLayout(column(self.top_bar, self.find_bar, (self._pages, 1), self._bottom, spacing=0))
@@ -77,13 +79,22 @@ class ChatPage(QWidget):
 
     @property
     def raw(self) -> "RawPage":
-        """Built when it is first asked for, so that the window appears sooner."""
         if self._raw is None:
             from desktopchat.ui.tokens.raw_page import RawPage
 
             self._raw = RawPage(self._workspace.current)
             self._pages.addWidget(self._raw)
         return self._raw
+
+    @property
+    def welcome(self) -> "Welcome":
+        if self._welcome is None:
+            from desktopchat.ui.welcome import Welcome
+
+            self._welcome = Welcome(self._workspace)
+            self._welcome.models_requested.connect(self.top_bar.models_requested)
+            self._pages.addWidget(self._welcome)
+        return self._welcome
 
     def toggle_raw(self) -> None:
         self.top_bar.views.choose(int(not self.is_raw))

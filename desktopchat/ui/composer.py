@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from functools import partial
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from PySide6.QtCore import QEvent, QMimeData, Qt, Signal
 from PySide6.QtGui import QGuiApplication, QInputMethodEvent, QKeyEvent, QResizeEvent, QTextCursor
@@ -16,10 +17,12 @@ from desktopchat.exchange.attachments import read_attachment
 from desktopchat.ui import theme
 from desktopchat.ui.dialogs import files
 from desktopchat.ui.fields import ENTER_KEYS, TextBox
-from desktopchat.ui.tokens.markers import MarkerHighlighter, MarkerPicker
 from desktopchat.ui.widgets import ChipList, ElidedLabel, IconButton, column, progress_bar, restyle, row
 from desktopchat.viewmodels.conversation import Conversation
 from desktopchat.viewmodels.tasks import as_app_error
+
+if TYPE_CHECKING:
+    from desktopchat.ui.tokens.markers import MarkerHighlighter
 
 _MOST_LINES = 9
 
@@ -38,6 +41,7 @@ class MessageBox(TextBox):
         super().__init__(name, placeholder)
         self._is_composing = False
         self.setProperty("look", "bare")
+        self.setHorizontalScrollBarPolicy(Qt.ScrollBarPolicy.ScrollBarAlwaysOff)
         self.setFont(theme.reading_font())
         self.document().setDocumentMargin(2)
         self.document().documentLayout().documentSizeChanged.connect(self._fit)
@@ -98,7 +102,8 @@ class Composer(QFrame):
         self.setSizePolicy(QSizePolicy.Policy.Preferred, QSizePolicy.Policy.Fixed)
         self._conversation = conversation
         self.box = MessageBox("Message", "")
-        self._highlighter = MarkerHighlighter(self.box.document())
+        self._highlighter: MarkerHighlighter | None = None
+        self._openings: dict[str, str] = {}
         self.attachments = ChipList()
         self.opening = QLineEdit(placeholderText="The reply begins with…")
         self.opening.setAccessibleName("The reply's first words")
@@ -128,18 +133,22 @@ class Composer(QFrame):
         self.attachments.removed.connect(self._detach)
 
     def show_conversation(self, conversation: Conversation) -> None:
+        self._openings[self._conversation.chat.id] = self.opening.text()
         self._conversation = conversation
         # Setting the text also clears the undo history, which belongs to the other chat.
         self.box.setPlainText(conversation.chat.draft)
         self.box.moveCursor(QTextCursor.MoveOperation.End)
         self._close_opening()
+        if opening := self._openings.pop(conversation.chat.id, ""):
+            self.opening.setText(opening)
+            self.toggle_opening()
         self.update_state()
 
     def update_state(self) -> None:
         conversation, chat = self._conversation, self._conversation.chat
         self.box.show_text(chat.draft)
         self.box.setPlaceholderText("Raw prompt" if chat.raw else "Message")
-        self._highlighter.set_markers(self._markers() if chat.raw else {})
+        self._show_marker_chips(self._markers() if chat.raw else {})
         self._insert.setVisible(chat.raw)
         self._insert.setEnabled(bool(self._markers()))
         self._attach.become("attach", "Load the prompt from a file" if chat.raw else "Attach files")
@@ -180,6 +189,8 @@ class Composer(QFrame):
             self._close_opening()
 
     def pick_marker(self) -> None:
+        from desktopchat.ui.tokens.markers import MarkerPicker
+
         if self._conversation.chat.raw:
             MarkerPicker(self._markers(), self._insert, self.box.insertPlainText)
 
@@ -216,6 +227,13 @@ class Composer(QFrame):
 
     def _markers(self) -> Mapping[str, int]:
         return checked.markers if (checked := self._conversation.outlook.checked) else {}
+
+    def _show_marker_chips(self, markers: Mapping[str, int]) -> None:
+        if markers or self._highlighter:
+            from desktopchat.ui.tokens.markers import MarkerHighlighter
+
+            self._highlighter = self._highlighter or MarkerHighlighter(self.box.document())
+            self._highlighter.set_markers(markers)
 
     def _close_opening(self) -> None:
         self._begin.setChecked(False)

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterable, Sequence
 
-from PySide6.QtCore import QMimeData, QSignalBlocker, QSize, Qt, QTimer, Signal
-from PySide6.QtGui import QFocusEvent, QKeyEvent, QPaintEvent, QTextCursor, QValidator, QWheelEvent
+from PySide6.QtCore import QEvent, QLocale, QMimeData, QSignalBlocker, QSize, Qt, Signal
+from PySide6.QtGui import QKeyEvent, QKeySequence, QPaintEvent, QTextCursor, QValidator, QWheelEvent
 from PySide6.QtWidgets import (
     QAbstractSpinBox,
     QComboBox,
@@ -68,7 +68,8 @@ class Choice(QComboBox):
         self.initStyleOption(option)
         text = self.currentText() or self.placeholderText()
         option.currentText = self.fontMetrics().elidedText(text, Qt.TextElideMode.ElideRight, self.width() - 42)
-        with QStylePainter(self) as painter:
+        painter = QStylePainter(self)
+        with painter:
             painter.drawComplexControl(QStyle.ComplexControl.CC_ComboBox, option)
             painter.drawControl(QStyle.ControlElement.CE_ComboBoxLabel, option)
 
@@ -94,6 +95,7 @@ class Number(QDoubleSpinBox):
     def __init__(self, name: str, low: float, high: float, decimals: int = 0, unset: str = "") -> None:
         super().__init__(decimals=decimals)
         self.setKeyboardTracking(False)
+        self.setLocale(QLocale.c())
         self._low, self._unset = low, unset
         self.setAccessibleName(name)
         self.setRange(low - bool(unset), high)
@@ -103,7 +105,6 @@ class Number(QDoubleSpinBox):
         self.setButtonSymbols(QAbstractSpinBox.ButtonSymbols.NoButtons)
         self.setFocusPolicy(Qt.FocusPolicy.StrongFocus)
         self.setAlignment(Qt.AlignmentFlag.AlignRight)
-        self.setCorrectionMode(QAbstractSpinBox.CorrectionMode.CorrectToNearestValue)
         self.valueChanged.connect(lambda: self.edited.emit(self.number()))
 
     def number(self) -> float | None:
@@ -116,13 +117,23 @@ class Number(QDoubleSpinBox):
             with QSignalBlocker(self):
                 self.setValue(self.minimum() if value is None else value)
 
-    def fixup(self, text: str) -> str:
-        return text if text.strip() else self._unset or self.textFromValue(self.value())
+    def valueFromText(self, text: str) -> float:
+        return super().valueFromText(text) if text.strip() else self.minimum()
 
-    def focusInEvent(self, event: QFocusEvent) -> None:
-        super().focusInEvent(event)
-        # Typing then replaces the word that stands for None.
-        QTimer.singleShot(0, self, self.selectAll)
+    def validate(self, text: str, position: int) -> tuple[QValidator.State, str, int]:
+        if self._unset and not text.strip():
+            return QValidator.State.Acceptable, text, position
+        # A comma is a decimal point, or in a whole number nothing. Qt would drop it, and read 0,5 as 5.
+        return super().validate(text.replace(",", "." if self.decimals() else ""), position)
+
+    def textFromValue(self, value: float) -> str:
+        return f"{value:.{self.decimals()}f}".rstrip("0").rstrip(".") if self.decimals() else f"{value:.0f}"
+
+    def keyPressEvent(self, event: QKeyEvent) -> None:
+        if self._unset and self.text() == self._unset and event.text().isdigit():
+            # Typing replaces the word that stands for None.
+            self.selectAll()
+        super().keyPressEvent(event)
 
     def sizeHint(self) -> QSize:
         return QSize(self.fontMetrics().horizontalAdvance("0" * 10) + 20, super().sizeHint().height())
@@ -151,6 +162,13 @@ class TextBox(QPlainTextEdit):
         if text != self.text():
             self.setPlainText(text)
             self.moveCursor(QTextCursor.MoveOperation.End if self.hasFocus() else QTextCursor.MoveOperation.Start)
+
+    def event(self, event: QEvent) -> bool:
+        is_undo = isinstance(event, QKeyEvent) and event.matches(QKeySequence.StandardKey.Undo)
+        if is_undo and event.type() == QEvent.Type.ShortcutOverride and not self.document().isUndoAvailable():
+            # With no typing to undo, the key is the window's, which can undo a deletion.
+            return False
+        return super().event(event)
 
     def keyPressEvent(self, event: QKeyEvent) -> None:
         if event.key() in ENTER_KEYS:

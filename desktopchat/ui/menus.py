@@ -21,6 +21,8 @@ _ZOOM_RANGE = (-3, 8)
 def _add(menu: QMenu, title: str, action: Action, *keys: str | QKeySequence.StandardKey) -> QAction:
     added = menu.addAction(title)
     added.triggered.connect(lambda: action())
+    # A key that is held down must not delete one chat after another.
+    added.setAutoRepeat(False)
     sequences = [
         each
         for key in keys
@@ -62,9 +64,9 @@ def _file_menu(menu: QMenu, window: "MainWindow") -> None:
 
 def _edit_menu(menu: QMenu, window: "MainWindow") -> None:
     workspace, page = window.workspace, window.page
-    undo = _add(menu, "&Undo delete", workspace.undo, _Key.Undo)
+    undo = _add(menu, "&Undo delete", workspace.deletions.undo, _Key.Undo)
     undo.setEnabled(False)
-    workspace.undo_changed.connect(lambda: undo.setEnabled(bool(workspace.undo_label)))
+    workspace.deletions.changed.connect(lambda: undo.setEnabled(bool(workspace.deletions.label)))
     menu.addSeparator()
     _add(menu, "&Find in this chat", page.find_bar.begin, _Key.Find)
     _add(menu, "&Search all chats", window.begin_search, "Ctrl+Shift+F")

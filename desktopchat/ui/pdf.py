@@ -66,7 +66,9 @@ def _lines(whole: WholeChat) -> list[Line]:
     for message in transcript(whole):
         lines.append(Line(Shape.HEADING, (Run(author_of(message), syntax="accent"),), level=4))
         if message.reasoning:
-            lines.append(Line(Shape.PARAGRAPH, (Run(message.reasoning, italic=True, syntax="comment"),), quotes=1))
+            for line in MarkdownStream().lines(f"**Reasoning**\n\n{message.reasoning}"):
+                runs = tuple(run._replace(syntax="comment") for run in line.runs)
+                lines.append(line._replace(runs=runs, quotes=line.quotes + 1))
         is_markdown = message.role == "assistant" and not whole.chat.raw
         lines += MarkdownStream().lines(message.content) if is_markdown else plain_lines(message.full_text)
     return lines

@@ -114,6 +114,7 @@ class Sidebar(QFrame):
         timer = QTimer(self, singleShot=True, interval=_SEARCH_PAUSE_MS)
         timer.timeout.connect(lambda: workspace.search(valid_unicode(self.search.text())))
         self.search.textChanged.connect(lambda: timer.start())
+        self._chats.renamed.connect(lambda: QTimer.singleShot(0, self, self.chat_clicked.emit))
         self.list.clicked.connect(self._activate)
         self.list.customContextMenuRequested.connect(
             lambda point: pop_up(self, self.fill_menu, self.list.mapToGlobal(point))
@@ -158,6 +159,7 @@ class Sidebar(QFrame):
     def fill_folder_menu(self, menu: QMenu) -> None:
         def move(folder: str) -> None:
             self._workspace.change_chats(ids, folder=folder)
+            self._workspace.told.emit(f"Moved to {folder}." if folder else "Taken out of its folder.", False)
 
         ids = self.selected_ids()
         menu.clear()
@@ -178,8 +180,10 @@ class Sidebar(QFrame):
         add_action(menu, "Delete", lambda: self._workspace.delete(ids))
 
     def keyPressEvent(self, event: QKeyEvent) -> None:
-        if event.key() in (Qt.Key.Key_Delete, Qt.Key.Key_Backspace) and self.list.hasFocus():
-            self._workspace.delete(self.selected_ids())
+        if event.key() == Qt.Key.Key_Delete and self.list.hasFocus():
+            # Never for a key that is held down, nor for a search hit, where it was meant for the query.
+            if not event.isAutoRepeat() and self.list.selectedIndexes() and not self.search.text():
+                self._workspace.delete(self.selected_ids())
         elif event.key() in ENTER_KEYS and self.list.hasFocus():
             self._activate(self.list.currentIndex())
         elif event.key() in (*ENTER_KEYS, Qt.Key.Key_Down) and self.search.hasFocus():

@@ -50,11 +50,11 @@ class MainWindow(QMainWindow):
         self._parts = row(self.sidebar, (self.page, 1), spacing=0)
         self._parts.setSizeConstraint(QLayout.SizeConstraint.SetNoConstraint)
         self.setCentralWidget(frame(self._parts))
-        self.setMinimumSize(640, 480)
+        self.setMinimumSize(790, 500)
         build_menus(self)
 
         page = self.page
-        for source in (page.top_bar, page.welcome, page.notices):
+        for source in (page.top_bar, page.notices):
             source.models_requested.connect(self.show_models)
         page.notices.editor_requested.connect(self.edit_template)
         page.top_bar.sidebar_button.clicked.connect(self.toggle_sidebar)
@@ -63,6 +63,7 @@ class MainWindow(QMainWindow):
         self.sidebar.models_requested.connect(lambda: self.show_models(int(not workspace.services.library.entries)))
         self.sidebar.hit_opened.connect(page.show_search_hit)
         self.sidebar.chat_clicked.connect(page.composer.box.setFocus)
+        self.transfers.reported.connect(lambda: page.composer.box.setFocus())
         self.sidebar.export_requested.connect(self.fill_export_menu)
         self._settings.preferences_changed.connect(self._on_preferences)
         QApplication.styleHints().colorSchemeChanged.connect(self._on_system_scheme)

@@ -339,8 +339,8 @@ class Conversation(QObject):
             self._stored.end_reply(Stop(StopReason.ERROR, text=str(error)) if error else Stop(StopReason.CANCELLED))
         self._publish()
         # After Stop, the machine goes quiet until the user types again.
-        if not error:
-            self.outlook.refresh(may_read=not stopped, delay_ms=0 if not stopped else 200)
+        if not error or isinstance(error, ContextOverflow):
+            self.outlook.refresh(may_read=not stopped, delay_ms=0)
         self.reply_ended.emit(self.branch[-1] if self.branch and not self.refusal else None)
 
     def _publish(self) -> None:

@@ -1,12 +1,11 @@
 """All of the user's chats: which are open, which is shown, and what happens to them as wholes."""
 
 import time
-from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from PySide6.QtCore import QObject, QTimer, Signal
+from PySide6.QtCore import QObject, Signal
 
 from desktopchat.core.chat import Chat, new_id
 from desktopchat.core.errors import AppError
@@ -17,8 +16,7 @@ from desktopchat.store.search import Hit, search, update_index
 from desktopchat.viewmodels.chat_list import UNTITLED, ChatList
 from desktopchat.viewmodels.conversation import Conversation
 from desktopchat.viewmodels.services import Services
-
-UNDO_MS = 12_000
+from desktopchat.viewmodels.undo import Deletion, UndoStack
 
 
 class Shown(QObject):
@@ -35,7 +33,6 @@ class Workspace(QObject):
     current_changed = Signal()
     # A sentence for the user, and whether it is an error.
     told = Signal(str, bool)
-    undo_changed = Signal()
     reply_ended = Signal(object)
 
     def __init__(self, services: Services) -> None:
@@ -47,11 +44,7 @@ class Workspace(QObject):
         self._open: dict[str, Conversation] = {}
         self._searches = 0
         self._data_version = self._read_data_version()
-        self._undo: tuple[Callable[[], None], Callable[[], None]] | None = None
-        self._undo_timer = QTimer(self, singleShot=True, interval=UNDO_MS)
-        self._undo_timer.timeout.connect(self.let_undo_pass)
-        self._undoable_chat = ""
-        self.undo_label = ""
+        self.deletions = UndoStack(self)
         self.opening_problem = services.settings.last_failure
         self.chats.replace_all(self._store.summaries())
         self.chats.renamed.connect(lambda chat_id, title: self.change_chats([chat_id], title=title))
@@ -152,19 +145,13 @@ class Workspace(QObject):
                 self.open_chat(shown)
 
         purge = partial(self.services.tasks.run_with_store, lambda store: store.purge(chat_ids))
-        self._offer_undo(f"Deleted {counted(len(chat_ids), 'chat')}.", undo, purge)
+        self.deletions.push(Deletion(f"Deleted {counted(len(chat_ids), 'chat')}", undo, purge))
 
     def delete_message(self, message_id: str) -> None:
         if not self.current.is_busy:
             scrub = partial(self.services.tasks.run_with_store, lambda store: store.purge([]))
-            self._offer_undo("Deleted a message.", self.current.delete_message(message_id), scrub)
-            self._undoable_chat = self.current.chat.id
-
-    def undo(self) -> None:
-        self._close_undo(undone=True)
-
-    def let_undo_pass(self) -> None:
-        self._close_undo(undone=False)
+            undo = self.current.delete_message(message_id)
+            self.deletions.push(Deletion("Deleted a message", undo, scrub, self.current.chat.id))
 
     def search(self, text: str) -> None:
         self._searches += 1
@@ -258,11 +245,12 @@ class Workspace(QObject):
 
     def _release_unused(self) -> None:
         for chat_id, conversation in list(self._open.items()):
-            needed = conversation is self.current or conversation.is_busy or chat_id == self._undoable_chat
+            needed = conversation is self.current or conversation.is_busy or self.deletions.needs(chat_id)
             if not needed and conversation.save():
                 self._release(chat_id)
 
     def _release(self, chat_id: str) -> None:
+        self.deletions.let_pass(needing=chat_id)
         if conversation := self._open.pop(chat_id, None):
             conversation.outlook.close()
             conversation.deleteLater()
@@ -280,16 +268,3 @@ class Workspace(QObject):
             contexts.allow(chat_ids)
         self._reload_list()
         return True
-
-    def _offer_undo(self, label: str, undo: Callable[[], None], make_final: Callable[[], None]) -> None:
-        self.let_undo_pass()
-        self._undo, self.undo_label = (undo, make_final), label
-        self._undo_timer.start()
-        self.undo_changed.emit()
-
-    def _close_undo(self, undone: bool) -> None:
-        if self._undo:
-            (undo, make_final), self._undo, self.undo_label, self._undoable_chat = self._undo, None, "", ""
-            self._undo_timer.stop()
-            (undo if undone else make_final)()
-            self.undo_changed.emit()

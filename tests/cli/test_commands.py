@@ -65,6 +65,8 @@ def test_ask_raw_with_stops_and_a_grammar(command, models, tmp_path):
     assert ask("--stop", "never", "--stop", "\n1")["stop"] == {"reason": "stop_text", "token": None}
     (tmp_path / "g.gbnf").write_bytes(b'\xef\xbb\xbfroot ::= "y"\r\n')
     assert ask("--grammar", tmp_path / "g.gbnf")["text"] == "y"
+    (tmp_path / "g.gbnf").write_text("root ::= answer")
+    assert "'answer'" in one_sentence(command("ask", "Hi", "--model", model, "--grammar", "g.gbnf", status=1))
 
 
 @pytest.mark.parametrize(
@@ -72,6 +74,7 @@ def test_ask_raw_with_stops_and_a_grammar(command, models, tmp_path):
     [
         (["--chat", "nope"], "no chat with the id nope"),
         (["--system-file", "gone.txt"], "gone.txt"),
+        (["--thinking", "hard"], "no thinking choice called hard"),
         (["--template", "nope"], "no template or file called nope"),
         (["--context", "16"], "the context holds 16"),
         (["--model", "gone.gguf"], "gone.gguf does not exist"),

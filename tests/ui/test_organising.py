@@ -5,7 +5,8 @@ from contextlib import closing
 
 import pytest
 from pypdf import PdfReader
-from PySide6.QtCore import Qt
+from PySide6.QtCore import QEvent, Qt
+from PySide6.QtGui import QKeyEvent
 from PySide6.QtWidgets import QAbstractButton, QAbstractSpinBox, QApplication, QLineEdit, QMenu, QPlainTextEdit
 
 from desktopchat.ui import theme
@@ -54,10 +55,57 @@ def test_a_deleted_chat_can_be_undone_and_is_then_really_gone(user, folders, mod
     user.click("Undo")
     assert user.shown_text(0) == "xylophonic secret"
     user.choose("Chat", "Delete")
-    user.workspace.let_undo_pass()
+    user.workspace.deletions.let_pass()
     user.settle()
     assert b"xylophonic" not in everything_stored(folders)
     assert len(list(folders.contexts.iterdir())) == contexts - 1
+
+
+def test_held_keys_delete_nothing_and_every_deletion_can_be_undone(user, folders):
+    for title in ("One", "Two", "Three"):
+        stored_chat(folders, title, "ok")
+    chats, before = user.start().window.sidebar.list, user.sidebar_titles()
+    chats.setFocus()
+    user.press(Key.Key_Backspace)
+    QApplication.sendEvent(chats, QKeyEvent(QEvent.Type.KeyPress, Key.Key_Delete, Modifier.NoModifier, autorep=True))
+    assert user.sidebar_titles() == before
+    for _ in range(2):
+        user.press(Key.Key_Delete, chats)
+    assert user.sidebar_titles() == ["Today", "One"]
+    for _ in range(2):
+        user.composer.box.setFocus()
+        user.shortcut("Ctrl+Z")
+    assert user.sidebar_titles() == before
+
+
+def test_an_unsent_edit_and_opening_survive_a_visit_to_another_chat(user, folders):
+    stored_chat(folders, "Other", "ok")
+    stored_chat(folders, "Mine", "ok")
+    user.start().click("Begin the reply with my words")
+    user.type("Well,", user.composer.opening)
+    user.shortcut("Ctrl+E")
+    user.type(", edited", user.view(0).findChild(QPlainTextEdit))
+    user.click_chat("Other")
+    assert (user.composer.opening.text(), user.view(0).unsent_edit) == ("", None)
+    user.click_chat("Mine")
+    assert (user.composer.opening.text(), user.view(0).unsent_edit) == ("Well,", "Mine, edited")
+
+
+@pytest.mark.parametrize(
+    ("name", "typed", "value"),
+    [
+        ("temperature", "0,5", 0.5),
+        ("min_p", "0.005", 0.005),
+        ("max_tokens", "1,000", 1000),
+        ("seed", "", None),
+        ("top_k", "", 1),
+    ],
+)
+def test_number_fields_take_what_was_meant(user, name, typed, value):
+    field = user.start().open_panel().sampling.fields[name]
+    user.enter(field, "1")
+    user.enter(field, typed)
+    assert getattr(user.chat.chat.sampling, name) == value
 
 
 def test_deleting_a_chat_mid_reply_stops_it(user, models):

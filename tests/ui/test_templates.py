@@ -2,6 +2,7 @@ import pytest
 from PySide6.QtWidgets import QApplication
 
 from desktopchat.ui.dialogs.template_editor import TemplateEditor
+from tests.support.user import Key
 
 
 @pytest.fixture
@@ -92,7 +93,8 @@ def test_templates_go_out_to_files_and_come_back(user, llama_2, tmp_path):
 def test_the_stop_set_can_be_changed(user, llama_2):
     section = user.start(llama_2).open_panel().template
     assert section.stop_ids.texts == ["</s>  (2)"]
-    user.enter(section.new_stop_id, "727")
+    user.type("727", section.new_stop_id)
+    user.press(Key.Key_Return)
     user.send("Hi")
     assert (user.last.content, user.last.reply.stop.token) == ("Hello", 727)
     user.click(f"Remove {section.stop_ids.texts[1]}")

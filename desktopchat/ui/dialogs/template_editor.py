@@ -127,8 +127,10 @@ class TemplateEditor(QDialog):
             else None
         )
 
-    def _names(self) -> list[str]:
-        return catalogue.names(replace(self._conversation.model_settings, custom_templates=tuple(self._edits.values())))
+    def _labels(self) -> dict[str, str]:
+        return catalogue.labels(
+            replace(self._conversation.model_settings, custom_templates=tuple(self._edits.values()))
+        )
 
     def _keep(self, template: Template) -> None:
         self._edits[template.name] = template
@@ -150,8 +152,7 @@ class TemplateEditor(QDialog):
 
     def _edit(self, **changes: Any) -> None:
         self._keep(replace(self.template, **changes))
-        edited = {name for name in self._edits if self._original(name)}
-        self.picker.set_options((name + " (edited)" * (name in edited), name) for name in self._names())
+        self.picker.set_options((text, name) for name, text in self._labels().items())
         self.picker.show_value(self._name)
         self.reset_button.setText("Reset" if self._original(self._name) else "Delete")
         self.reset_button.setEnabled(self._name in self._edits)
@@ -170,7 +171,7 @@ class TemplateEditor(QDialog):
 
     def _add(self, template: Template) -> None:
         names = (f"{template.name} {number}" if number > 1 else template.name for number in itertools.count(1))
-        name = next(name for name in names if name not in self._names())
+        name = next(name for name in names if name not in self._labels())
         self._keep(replace(template, name=name))
         self._show(name)
 

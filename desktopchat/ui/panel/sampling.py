@@ -13,11 +13,11 @@ from desktopchat.viewmodels.workspace import Workspace
 
 # Each setting's title, decimals, the word for having none, and what it does.
 _SETTINGS = {
-    "temperature": ("Temperature", 2, "", "Higher is more varied. 0 always takes the likeliest token."),
+    "temperature": ("Temperature", 4, "", "Higher is more varied. 0 always takes the likeliest token."),
     "top_k": ("Top-k", 0, "", "Only this many of the likeliest tokens are considered. 0 is all."),
-    "top_p": ("Top-p", 2, "", "Only the likeliest tokens that add up to this probability are considered."),
-    "min_p": ("Min-p", 2, "", "Tokens less likely than this share of the likeliest are left out."),
-    "repeat_penalty": ("Repeat penalty", 2, "", "Above 1, the reply’s last 64 tokens become less likely."),
+    "top_p": ("Top-p", 4, "", "Only the likeliest tokens that add up to this probability are considered."),
+    "min_p": ("Min-p", 4, "", "Tokens less likely than this share of the likeliest are left out."),
+    "repeat_penalty": ("Repeat penalty", 4, "", "Above 1, the reply’s last 64 tokens become less likely."),
     "max_tokens": ("Reply limit", 0, "None", "The most tokens in a reply. Empty the field for no limit."),
     "seed": ("Seed", 0, "Random", "Empty the field to give each reply a fresh seed."),
 }

@@ -42,7 +42,7 @@ class TemplateSection(Section):
         self.setEnabled(bool(chat.model))
         self.mode.show_value(chat.raw)
         self._template_row.setVisible(not chat.raw)
-        labels = {name: name for name in catalogue.names(settings)}
+        labels = catalogue.labels(settings)
         if (
             checked
             and settings.template == OWN_TEMPLATE

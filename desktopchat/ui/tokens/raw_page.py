@@ -148,7 +148,10 @@ class RawPage(QWidget):
         else:
             trace = preview.trace if preview else Trace()
         self._shown = message and message.id
-        self.view.setPlaceholderText("The prompt appears here once the model has loaded.")
+        is_stuck = conversation.outlook.problem or (preview and not preview.trace.ids)
+        self.view.setPlaceholderText(
+            "There is no prompt to show." if is_stuck else "The prompt appears once the model has loaded."
+        )
         is_new = trace is not self.view.trace and trace != self.view.trace
         if is_new or (message and message.id == conversation.live_id):
             self.view.show_trace(trace)

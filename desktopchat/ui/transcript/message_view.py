@@ -147,9 +147,16 @@ class MessageView(QWidget):
             self._unfolded = True
             self._remeasure()
 
-    def begin_editing(self) -> None:
+    @property
+    def unsent_edit(self) -> str | None:
+        box = self._editor.findChild(MessageBox) if self._editor else None
+        return box.text() if box and not box.placeholderText() else None
+
+    def begin_editing(self, text: str | None = None) -> None:
         title = "Send" if self._is_user else "Save"
-        self._open_editor(self.message.content, "", title, partial(self._conversation.edit, self.message.id))
+        self._open_editor(
+            self.message.content if text is None else text, "", title, partial(self._conversation.edit, self.message.id)
+        )
 
     def paintEvent(self, event: QPaintEvent) -> None:
         colours = theme.colours()

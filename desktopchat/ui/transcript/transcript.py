@@ -3,6 +3,7 @@
 import time
 from bisect import bisect_right
 from itertools import accumulate
+from typing import TYPE_CHECKING
 
 from PySide6.QtCore import QEvent, QPoint, Qt, QTimer, Signal
 from PySide6.QtGui import QKeyEvent, QPalette, QResizeEvent, QShowEvent
@@ -11,9 +12,11 @@ from PySide6.QtWidgets import QAbstractButton, QAbstractScrollArea, QApplication
 from desktopchat.core.chat import Message
 from desktopchat.ui import theme
 from desktopchat.ui.transcript.formulas import Formulas
-from desktopchat.ui.transcript.message_view import MessageView
 from desktopchat.ui.widgets import IconButton
 from desktopchat.viewmodels.conversation import Conversation
+
+if TYPE_CHECKING:
+    from desktopchat.ui.transcript.message_view import MessageView
 
 SIDE_MARGIN = 20
 _GAP = 16
@@ -51,6 +54,7 @@ class Transcript(QAbstractScrollArea):
         self._tops = [0]
         self._measured: dict[str, int] = {}
         self._marked = ""
+        self._unsent_edits: dict[tuple[str, str], str] = {}
         self._stacked: list[MessageView] = []
         self._look = (theme.colours(), theme.reading_font())
         self._arranging = False
@@ -69,8 +73,8 @@ class Transcript(QAbstractScrollArea):
         application.focusChanged.connect(self._on_focus)
 
     def show_conversation(self, conversation: Conversation) -> None:
-        self._conversation, self._ids, self.anchor, self._measured = conversation, [], None, {}
         self._discard(list(self.views))
+        self._conversation, self._ids, self.anchor, self._measured = conversation, [], None, {}
         self.update_branch()
 
     def update_branch(self) -> None:
@@ -100,7 +104,7 @@ class Transcript(QAbstractScrollArea):
         self.anchor = None
         self.arrange()
 
-    def reveal(self, index: int) -> MessageView:
+    def reveal(self, index: int) -> "MessageView":
         """Scrolls to a message."""
         self.anchor = (index, 0)
         self.arrange()
@@ -224,7 +228,10 @@ class Transcript(QAbstractScrollArea):
         top = min(max(self._tops[anchor[0]] + offset, 0), self._lowest_top()) if anchor else self._lowest_top()
         return range(first, last), top
 
-    def _view(self, index: int) -> MessageView:
+    def _view(self, index: int) -> "MessageView":
+        # Not needed for the window to appear.
+        from desktopchat.ui.transcript.message_view import MessageView
+
         assert self._conversation
         if (key := self._ids[index]) not in self.views:
             message = self._branch[index]
@@ -235,6 +242,8 @@ class Transcript(QAbstractScrollArea):
             view.editing_ended.connect(self.editing_ended)
             view.body.selectionChanged.connect(self._hold_still)
             view.thought_toggle.pressed.connect(self._hold_still)
+            if (text := self._unsent_edits.pop((self._conversation.chat.id, key), None)) is not None:
+                view.begin_editing(text)
             if self._marked:
                 view.measure(message, self._width(), False)
                 view.body.mark(self._marked)
@@ -250,6 +259,8 @@ class Transcript(QAbstractScrollArea):
         arranging, self._arranging = self._arranging, True
         for key in keys:
             view = self.views.pop(key)
+            if self._conversation and (text := view.unsent_edit) is not None:
+                self._unsent_edits[self._conversation.chat.id, key] = text
             view.hide()
             view.deleteLater()
         self._arranging = arranging
