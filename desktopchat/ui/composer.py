@@ -74,6 +74,7 @@ class MessageBox(TextBox):
             self.focus_changed.emit(event.type() == QEvent.Type.FocusIn)
         elif event.type() == QEvent.Type.StyleChange and self.font() != theme.reading_font():
             self.setFont(theme.reading_font())
+            self.viewport().setFont(self.font())
         return super().event(event)
 
     def resizeEvent(self, event: QResizeEvent) -> None:

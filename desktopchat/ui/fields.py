@@ -93,10 +93,11 @@ class Number(QDoubleSpinBox):
     edited = Signal(object)
 
     def __init__(self, name: str, low: float, high: float, decimals: int = 0, unset: str = "") -> None:
-        super().__init__(decimals=decimals)
+        super().__init__()
+        self._low, self._unset = low, unset
+        self.setDecimals(decimals)
         self.setKeyboardTracking(False)
         self.setLocale(QLocale.c())
-        self._low, self._unset = low, unset
         self.setAccessibleName(name)
         self.setRange(low - bool(unset), high)
         self.setSingleStep(0.05 if decimals else 1)

@@ -3,13 +3,20 @@
 import json
 from functools import cache
 
-from PySide6.QtCore import Qt
-from PySide6.QtGui import QIcon, QPainter, QPixmap
+from PySide6.QtCore import QSize, Qt
+from PySide6.QtGui import QGuiApplication, QIcon, QPainter, QPixmap
 from PySide6.QtSvg import QSvgRenderer
 
 from desktopchat.paths import RESOURCES
+from desktopchat.ui import theme
 
-SIZE = 18
+_SIZE = 18
+
+
+def size() -> QSize:
+    """Follows the zoom."""
+    side = round(_SIZE * QGuiApplication.font().pointSizeF() / theme.base_points())
+    return QSize(side, side)
 
 
 @cache
@@ -34,7 +41,7 @@ def icon(name: str, colour: str) -> QIcon:
         f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 24 24"><path d="{_paths()[name]}" fill="none" '
         f'stroke="{colour}" stroke-width="1.8" stroke-linecap="round" stroke-linejoin="round"/></svg>'
     )
-    return _drawn(svg.encode(), (SIZE, 2 * SIZE, 3 * SIZE))
+    return _drawn(svg.encode(), (_SIZE, 2 * _SIZE, 4 * _SIZE))
 
 
 @cache

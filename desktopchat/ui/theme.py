@@ -85,7 +85,7 @@ def code_font() -> QFont:
 
 
 @cache
-def _base_points() -> float:
+def base_points() -> float:
     return max(QGuiApplication.font().pointSizeF(), _SMALLEST_BASE_POINTS)
 
 
@@ -96,7 +96,7 @@ def apply(application: QApplication, preferences: Preferences) -> None:
     scheme = schemes.get(preferences.theme, application.styleHints().colorScheme())
     chosen = DARK if scheme == Qt.ColorScheme.Dark else LIGHT
     font = application.font()
-    font.setPointSizeF(points := _base_points() * 1.1**preferences.zoom)
+    font.setPointSizeF(points := base_points() * 1.1**preferences.zoom)
     application.setFont(font)
     application.setPalette(_palette(chosen))
     sizes = {"small": f"{points * 0.9:.1f}", "large": f"{points * 1.8:.1f}", "resources": RESOURCES.as_posix()}

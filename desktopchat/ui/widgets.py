@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from html import escape
 
-from PySide6.QtCore import QEvent, QPoint, QSize, Qt, Signal
+from PySide6.QtCore import QEvent, QPoint, Qt, Signal
 from PySide6.QtGui import QAction, QPainter, QPaintEvent
 from PySide6.QtWidgets import (
     QBoxLayout,
@@ -126,7 +126,6 @@ class Button(QPushButton):
         self._icon = ""
         self.setProperty("look", look)
         self.setFocusPolicy(Qt.FocusPolicy.TabFocus)
-        self.setIconSize(QSize(icons.SIZE, icons.SIZE))
         self.set_icon(icon)
         if action:
             self.clicked.connect(lambda: action())
@@ -134,6 +133,7 @@ class Button(QPushButton):
     def set_icon(self, name: str) -> None:
         self._icon = name
         if name:
+            self.setIconSize(icons.size())
             self.setIcon(icons.icon(name, theme.colours().muted))
 
     def changeEvent(self, event: QEvent) -> None:
@@ -147,7 +147,6 @@ class IconButton(QToolButton):
         super().__init__()
         self._icon = icon
         self.setProperty("look", look)
-        self.setIconSize(QSize(icons.SIZE, icons.SIZE))
         self.become(icon, name)
         if action:
             self.clicked.connect(lambda: action())
@@ -169,6 +168,7 @@ class IconButton(QToolButton):
 
     def _paint_icon(self) -> None:
         is_filled = self.property("look") == "primary" and self.isEnabled()
+        self.setIconSize(icons.size())
         self.setIcon(icons.icon(self._icon, "#ffffff" if is_filled else theme.colours().muted))
 
 

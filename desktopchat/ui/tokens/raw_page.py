@@ -158,6 +158,13 @@ class RawPage(QWidget):
         if is_new and trace.ids:
             self.view.go_to(min(trace.prompt_length, len(trace.ids) - 1))
             self.view.scroll_to(None)
+        elif (
+            trace.odds
+            and self.view.is_at_end
+            and not self.view.hasFocus()
+            and self.view.current == trace.prompt_length - 1
+        ):
+            self.view.go_to(len(trace.ids) - 1)
 
     def _explain(self, jump: bool = True) -> None:
         asks_speed, message, trace = self.questions.current == 1, self._reply, self.view.trace
