@@ -2,7 +2,7 @@
 
 import gc
 
-# Set before anything is imported: collections slow start-up and stall the window, and we make few cycles.
-gc.set_threshold(50_000, 10, 30)
+# Before anything is imported. Few small collections speed start-up; a full one stalls the window, so it is rare.
+gc.set_threshold(10_000, 2, 200)
 
 __version__ = "0.1.0"

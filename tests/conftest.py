@@ -5,6 +5,9 @@ import sys
 from contextlib import ExitStack, closing
 
 os.environ.setdefault("QT_QPA_PLATFORM", "offscreen")
+if sys.platform == "win32":
+    # The offscreen platform does not ask Windows for its fonts.
+    os.environ["QT_QPA_FONTDIR"] = os.environ["WINDIR"] + "/Fonts"
 
 import pytest
 from hypothesis import HealthCheck, settings

@@ -1,5 +1,6 @@
 """What a chat's next prompt will be: its model, its check and its size. Reads that prompt ahead when it may."""
 
+import time
 from collections.abc import Callable
 from pathlib import Path
 
@@ -12,6 +13,8 @@ from desktopchat.viewmodels.services import Services
 from desktopchat.viewmodels.worker import Job, Work
 
 _TYPING_PAUSE_MS = 300
+# Steady typing puts a look off only so many times its delay, or a fast typist would never be read ahead of.
+_MOST_DELAYS = 4
 
 
 class Outlook(QObject):
@@ -26,6 +29,7 @@ class Outlook(QObject):
         self._path = ""
         self._may_load = False
         self._may_read = True
+        self._deadline = 0.0
         self._timer = QTimer(self, singleShot=True)
         self._timer.timeout.connect(self._look)
         self.file: ModelFile | None = None
@@ -57,7 +61,9 @@ class Outlook(QObject):
     def refresh(self, may_load: bool = False, may_read: bool = True, delay_ms: int = _TYPING_PAUSE_MS) -> None:
         """Without `may_load`, a model that is not loaded stays so."""
         self._may_load, self._may_read = self._may_load or may_load, may_read
-        self._timer.start(delay_ms)
+        if not self._timer.isActive():
+            self._deadline = time.monotonic() + delay_ms * _MOST_DELAYS / 1000
+        self._timer.start(max(min(delay_ms, int((self._deadline - time.monotonic()) * 1000)), 0))
 
     def try_again(self) -> None:
         """The user asked for the model, so neither a crash nor a failure holds it back."""

@@ -1,3 +1,4 @@
+import sys
 from contextlib import closing
 
 import pytest
@@ -6,6 +7,8 @@ from transformers.utils.chat_template_utils import render_jinja_template
 from desktopchat.core.errors import TemplateError
 from desktopchat.prompt.sandbox import Sandbox
 
+# Elsewhere the system may grant the memory, and the time limit then ends it.
+TOO_LARGE = "memory" if sys.platform == "linux" else "memory|did not finish"
 MESSAGES = [{"role": "user", "content": "é <b> 'x'"}, {"role": "assistant", "content": "two"}]
 
 
@@ -43,8 +46,8 @@ def test_templates_render_as_in_transformers(render, source):
         ("{% for a in range(99999) %}{% for b in range(99999) %}{% endfor %}{% endfor %}", "did not finish"),
         ("{{ 9 ** (9 ** 9) }}", "did not finish"),
         ("{% for a in range(99999) %}{{ 'x' * 9999 }}{% endfor %}", "writes more than"),
-        ("{{ 'x'.ljust(10 ** 12) }}", "memory"),
-        ("{{ 'x' | center(1000000000000) }}", "memory"),
+        ("{{ 'x'.ljust(10 ** 12) }}", TOO_LARGE),
+        ("{{ 'x' | center(1000000000000) }}", TOO_LARGE),
         ("{% macro f() %}{{ f() }}{% endmacro %}{{ f() }}", "recursion"),
     ],
 )

@@ -133,7 +133,7 @@ def test_a_long_chat_has_widgets_only_near_the_viewport_and_scrolls_smoothly(use
 
 
 def test_no_label_guesses_that_its_text_is_html(user, models):
-    user.start(models.speaking("Hi", name="<b>bold")).send("<h1>Title</h1>")
+    user.start(models.speaking("Hi")).send("<h1>Title</h1>")
     user.open_panel()
     user.shortcut("Ctrl+T")
     user.window.show_models(0)

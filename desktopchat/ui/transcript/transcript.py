@@ -29,6 +29,13 @@ def reading_width() -> int:
     return int(76 * QApplication.font().pointSizeF())
 
 
+def _view_class() -> "type[MessageView]":
+    """Imported once the window has appeared, and before a reply needs it."""
+    from desktopchat.ui.transcript.message_view import MessageView
+
+    return MessageView
+
+
 def _estimated_height(message: Message) -> int:
     return 70 + _GAP + min(len(message.content), 3000 if message.role == "user" else 10**6) // 3
 
@@ -73,6 +80,7 @@ class Transcript(QAbstractScrollArea):
         application.focusChanged.connect(self._on_focus)
 
     def show_conversation(self, conversation: Conversation) -> None:
+        _view_class()
         self._discard(list(self.views))
         self._conversation, self._ids, self.anchor, self._measured = conversation, [], None, {}
         self.update_branch()
@@ -229,13 +237,10 @@ class Transcript(QAbstractScrollArea):
         return range(first, last), top
 
     def _view(self, index: int) -> "MessageView":
-        # Not needed for the window to appear.
-        from desktopchat.ui.transcript.message_view import MessageView
-
         assert self._conversation
         if (key := self._ids[index]) not in self.views:
             message = self._branch[index]
-            view = self.views[key] = MessageView(self._conversation, message, self._formulas, self.viewport())
+            view = self.views[key] = _view_class()(self._conversation, message, self._formulas, self.viewport())
             view.height_changed.connect(self.update_reply)
             view.tokens_requested.connect(self.tokens_requested)
             view.delete_requested.connect(self.delete_requested)
