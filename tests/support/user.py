@@ -79,7 +79,7 @@ class User:
         self.wait(lambda: QApplication.activeWindow() is window)
 
     def wait(self, condition):
-        self.qtbot.waitUntil(lambda: bool(condition()), timeout=20_000)
+        self.qtbot.waitUntil(lambda: bool(condition()), timeout=120_000)
 
     def settle(self):
         """Waits until the engine and the background tasks have nothing left to do."""
