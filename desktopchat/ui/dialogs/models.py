@@ -38,4 +38,6 @@ class ModelsWindow(QDialog):
     def _describe_machine(self) -> None:
         if machine := self._library.machine:
             gpus = [f"{gpu.description}, {format_bytes(gpu.free)} free" for gpu in machine.gpus] or ["no GPU"]
-            self._machine.setText(" · ".join([f"{format_bytes(machine.ram)} RAM", *gpus]))
+            self._machine.setText(
+                " · ".join([f"{format_bytes(machine.ram)} RAM, {format_bytes(machine.free_ram)} free", *gpus])
+            )
