@@ -10,7 +10,7 @@ import sys
 import traceback
 from collections.abc import Callable
 from datetime import datetime
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any, NoReturn
 
 import jinja2
@@ -21,6 +21,8 @@ from jinja2.parser import Parser
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 
 _MEMORY_BYTES = 2 << 30
+# Far below any real rate: a sound template must not be called broken because the machine is busy.
+_COMPILED_CHARACTERS_A_SECOND = 3000
 _OUTPUT_ALLOWANCE = 1_000_000
 
 
@@ -35,7 +37,7 @@ class _GenerationTag(Extension):
 
 
 class _Environment(ImmutableSandboxedEnvironment):
-    # Intercepted operators are not folded while compiling, where an overrun would have no line.
+    # Intercepted operators are never evaluated while compiling.
     intercepted_binops = frozenset({"*", "**"})
 
     def unsafe_undefined(self, obj: Any, attribute: str) -> jinja2.Undefined:
@@ -57,6 +59,8 @@ def _compile(source: str) -> jinja2.Template:
     environment = _Environment(
         trim_blocks=True, lstrip_blocks=True, optimized=False, extensions=[_GenerationTag, loopcontrols]
     )
+    # Needing the context keeps Jinja from evaluating output while it compiles, outside the limit on rendering.
+    environment.finalize = jinja2.pass_context(lambda _context, value: value)
     environment.filters["tojson"] = _to_json
     environment.globals["raise_exception"] = _raise_exception
     environment.globals["strftime_now"] = lambda pattern: datetime.now().strftime(pattern)
@@ -89,11 +93,13 @@ def _describe(error: Exception) -> dict[str, Any]:
 def _serve(line: bytes, send: Callable[[object], None]) -> None:
     request = json.loads(line)
     # This watchdog is a C thread, so it fires even while Python is stuck in one long operation.
-    faulthandler.dump_traceback_later(request["seconds"], file=sys.stdout, exit=True)
+    watch = partial(faulthandler.dump_traceback_later, file=sys.stdout, exit=True)
+    watch(request["seconds"] + len(request["source"]) / _COMPILED_CHARACTERS_A_SECOND)
     template = None
     try:
         template = _compile(request["source"])
         send(template.debug_info)
+        watch(request["seconds"])
         answer = {"text": _render(template, request["variables"], _OUTPUT_ALLOWANCE + 4 * len(line))}
     except Exception as error:
         if template is None:

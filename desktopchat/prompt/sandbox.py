@@ -38,7 +38,7 @@ class Sandbox:
         if not answer.startswith(b"{"):
             dump = answer + child.stdout.read()
             self.close()
-            reason = f"it did not finish in {seconds:.1f} seconds" if answer else "it crashed its sandbox"
+            reason = "it did not finish in time" if answer else "it crashed its sandbox"
             raise TemplateError(reason, _line_in_dump(line_map, dump), runaway=True)
         result = json.loads(answer)
         if "error" in result:

@@ -44,6 +44,7 @@ def test_templates_render_as_in_transformers(render, source):
         ("{% include 'pyproject.toml' %}", "no loader"),
         ("{{ raise_exception('No thanks') }}", "No thanks"),
         ("{% for a in range(99999) %}{% for b in range(99999) %}{% endfor %}{% endfor %}", "did not finish"),
+        ("{{ [1] | slice(99999999999) | max }}", "did not finish"),
         ("{{ 9 ** (9 ** 9) }}", "did not finish"),
         ("{% for a in range(99999) %}{{ 'x' * 9999 }}{% endfor %}", "writes more than"),
         ("{{ 'x'.ljust(10 ** 12) }}", TOO_LARGE),
@@ -56,3 +57,7 @@ def test_a_bad_template_fails_at_its_line_and_the_next_one_works(render, line, r
         render(f"first\n{{{{ 'second' }}}}\n{line}\nlast")
     assert caught.value.line == 3
     assert render("{{ messages[1].content }}") == "two"
+
+
+def test_a_large_template_has_time_to_compile(render):
+    assert render("{% if messages[0].role == 'user' %}{{ messages | length }}{% endif %}" * 5000) == "2" * 5000
