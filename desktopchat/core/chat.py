@@ -2,6 +2,7 @@
 
 import time
 import uuid
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Literal
@@ -119,6 +120,12 @@ class Chat:
     # Given on the command line, for this chat alone; they win over the model's settings.
     template: Template | None = None
     hardware: Hardware | None = None
+
+
+def last_generated(messages: Sequence[Message]) -> Reply:
+    """The newest reply that reached a model's context, or an empty one."""
+    replies = (message.reply for message in reversed(messages) if message.reply and message.reply.context_size)
+    return next(replies, Reply())
 
 
 def title_from(message: Message) -> str:

@@ -4,7 +4,7 @@ from bisect import bisect_left
 from collections.abc import Callable, Sequence
 from functools import cache
 
-from desktopchat.core.chat import Message
+from desktopchat.core.chat import Message, last_generated
 from desktopchat.core.errors import ContextOverflow
 from desktopchat.prompt.encoding import Prompt
 
@@ -54,6 +54,5 @@ def fit(
 
 
 def _dropped_before(messages: Sequence[Message], context_size: int) -> int:
-    replies = (message.reply for message in reversed(messages) if message.reply and message.reply.context_size)
-    reply = next(replies, None)
-    return reply.dropped_messages if reply and reply.context_size == context_size else 0
+    reply = last_generated(messages)
+    return reply.dropped_messages if reply.context_size == context_size else 0

@@ -6,7 +6,7 @@ from typing import Any
 
 from PySide6.QtCore import QObject, QTimer, Signal
 
-from desktopchat.core.chat import Chat, Message, Reply, Stop, StopReason
+from desktopchat.core.chat import Chat, Message, Stop, StopReason, last_generated
 from desktopchat.core.errors import AppError, ContextOverflow, StorageError
 from desktopchat.core.events import Event, Finished, Loading, Opening, Reading, Request, Started, Wrote
 from desktopchat.core.settings import Hardware, ModelSettings
@@ -85,13 +85,13 @@ class Conversation(QObject):
     @property
     def dropped_messages(self) -> int:
         """How many messages at the start of the branch the last reply could not see."""
-        return self._last_reply().dropped_messages
+        return last_generated(self.branch).dropped_messages
 
     def context_use(self) -> tuple[int, int]:
         """Tokens used and available: by the next prompt if that is known, or else by the last reply."""
         if preview := self.outlook.preview:
             return preview.tokens, preview.context_size
-        reply = self._last_reply()
+        reply = last_generated(self.branch)
         return reply.prompt_tokens - reply.opening_tokens + len(reply.token_ids), reply.context_size
 
     def next_request(self) -> Request:
@@ -249,10 +249,6 @@ class Conversation(QObject):
             self._end(None)
         self.outlook.close()
         self.save()
-
-    def _last_reply(self) -> Reply:
-        replies = (message.reply for message in reversed(self.branch) if message.reply and message.reply.context_size)
-        return next(replies, Reply())
 
     def _save_soon(self) -> None:
         if not self._save_timer.isActive():
