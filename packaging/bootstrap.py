@@ -20,7 +20,7 @@ if sys.version_info < (3, 11):  # noqa: UP036
 
 import gpu_toolchains
 import system_packages
-from project import ENGINE_REQUIREMENT, LEAN_ENGINE_FLAGS, PYPROJECT, ROOT
+from project import ENGINE_FLAGS, ENGINE_REQUIREMENT, PYPROJECT, ROOT, engine_key
 
 ENVIRONMENT = ROOT / ".venv"
 PROGRAMS = ENVIRONMENT / ("Scripts" if os.name == "nt" else "bin")
@@ -58,26 +58,37 @@ def pip_install(*arguments: str, cmake_arguments: str = "") -> bool:
     return not pip.returncode
 
 
+def _cmake_arguments(flags: str) -> str:
+    return " ".join([*ENGINE_FLAGS, flags])
+
+
+def _build_engine(flags: str) -> bool:
+    # pip's cache knows nothing of build flags, so each set of flags has a cache of its own.
+    asked = subprocess.run([PYTHON, "-m", "pip", "cache", "dir"], capture_output=True, text=True)
+    cache = Path(asked.stdout.strip(), "desktopchat", engine_key(_cmake_arguments(flags)))
+    # A GPU build also depends on the toolchain that is installed, which no key shows.
+    options = ["--no-cache-dir"] if flags or asked.returncode else ["--cache-dir", str(cache)]
+    options += ["--force-reinstall", "--no-deps"]
+    return pip_install(*options, ENGINE_REQUIREMENT, cmake_arguments=_cmake_arguments(flags))
+
+
 def install_engine() -> None:
-    # A build with flags of the user's own is kept until they give others.
+    stamp = _ENGINE_STAMP.read_text("utf-8") if _ENGINE_STAMP.is_file() else ""
+    built_key, _, built_flags = stamp.partition("\n")
+    # A build's own flags are kept, also through an upgrade, until the user gives others.
     wanted = os.environ.get("CMAKE_ARGS")
-    stamp = _ENGINE_STAMP.read_text("utf-8").split("\n") if _ENGINE_STAMP.is_file() else []
-    if stamp[:1] == [ENGINE_REQUIREMENT] and (wanted is None or stamp[1:] == [wanted]):
+    flags = built_flags if wanted is None else wanted
+    if built_key == engine_key(_cmake_arguments(flags)):
         return
-    flags = gpu_toolchains.detect() if wanted is None else wanted
+    if wanted is None:
+        flags = flags or gpu_toolchains.detect()
     say(f"Building the engine ({flags or 'default backend'}). This takes minutes, the first time only.")
-
-    def build(flags: str) -> bool:
-        # pip's cache knows nothing of build flags, so only the plain build may use it.
-        options = ["--force-reinstall", "--no-deps", *(["--no-cache-dir"] if flags else [])]
-        return pip_install(*options, ENGINE_REQUIREMENT, cmake_arguments=" ".join([*LEAN_ENGINE_FLAGS, flags]))
-
-    if not (built := build(flags)) and flags and wanted is None:
+    if not (built := _build_engine(flags)) and flags and wanted is None:
         say("That GPU build failed, so the engine is built for the CPU. docs/install.md says how to try again.")
-        built = build(flags := "")
+        built = _build_engine(flags := "")
     if not built:
         sys.exit("The engine could not be built; its last words are above. Is a C++ compiler installed?")
-    _ENGINE_STAMP.write_text(f"{ENGINE_REQUIREMENT}\n{flags}", "utf-8")
+    _ENGINE_STAMP.write_text(f"{engine_key(_cmake_arguments(flags))}\n{flags}", "utf-8")
 
 
 def set_up(extra: str) -> None:

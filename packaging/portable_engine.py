@@ -7,13 +7,11 @@ import sys
 import zipfile
 from pathlib import Path
 
-from project import ENGINE_REQUIREMENT, LEAN_ENGINE_FLAGS, ROOT
-
-_FOLDER = ROOT / "build" / "engine" / ENGINE_REQUIREMENT.partition("==")[2]
+from project import ENGINE_FLAGS, ENGINE_REQUIREMENT, ROOT, engine_key
 
 
 def _flags() -> list[str]:
-    flags = [*LEAN_ENGINE_FLAGS, "-DGGML_NATIVE=OFF", "-DGGML_BACKEND_DL=ON", "-DCMAKE_INSTALL_BINDIR=llama_cpp/lib"]
+    flags = [*ENGINE_FLAGS, "-DGGML_NATIVE=OFF", "-DGGML_BACKEND_DL=ON", "-DCMAKE_INSTALL_BINDIR=llama_cpp/lib"]
     # The engine has no variants for Windows on Arm.
     if not (sys.platform == "win32" and platform.machine() == "ARM64"):
         flags.append("-DGGML_CPU_ALL_VARIANTS=ON")
@@ -22,16 +20,18 @@ def _flags() -> list[str]:
 
 
 def build() -> Path:
-    """The folder with the engine's libraries. A wheel that was built before is used again."""
-    if not any(_FOLDER.glob("*.whl")):
-        environment = os.environ | {"CMAKE_ARGS": " ".join([*_flags(), os.environ.get("CMAKE_ARGS", "")])}
+    """The folder with the engine's libraries. A wheel that was built before with the same flags is used again."""
+    cmake_arguments = " ".join([*_flags(), os.environ.get("CMAKE_ARGS", "")])
+    folder = ROOT / "build" / "engine" / engine_key(cmake_arguments)
+    if not any(folder.glob("*.whl")):
+        environment = os.environ | {"CMAKE_ARGS": cmake_arguments}
         # pip's cache does not know about build flags, so it would hand back a native build.
         command = ["wheel", "-v", "--no-deps", "--no-cache-dir"]
-        command += ["--no-binary", "llama-cpp-python", "--wheel-dir", str(_FOLDER), ENGINE_REQUIREMENT]
+        command += ["--no-binary", "llama-cpp-python", "--wheel-dir", str(folder), ENGINE_REQUIREMENT]
         subprocess.run([sys.executable, "-m", "pip", *command], env=environment, check=True)
-    with zipfile.ZipFile(next(_FOLDER.glob("*.whl"))) as wheel:
-        wheel.extractall(_FOLDER, [name for name in wheel.namelist() if name.startswith("llama_cpp/lib/")])
-    return _FOLDER / "llama_cpp" / "lib"
+    with zipfile.ZipFile(next(folder.glob("*.whl"))) as wheel:
+        wheel.extractall(folder, [name for name in wheel.namelist() if name.startswith("llama_cpp/lib/")])
+    return folder / "llama_cpp" / "lib"
 
 
 if __name__ == "__main__":

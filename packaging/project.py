@@ -1,5 +1,6 @@
 """Facts about the checkout that the scripts in this folder share. Standard library only."""
 
+import hashlib
 import re
 import tomllib
 from pathlib import Path
@@ -9,8 +10,8 @@ PYPROJECT = ROOT / "pyproject.toml"
 VERSION: str = re.findall(r'__version__ = "(.+)"', (ROOT / "desktopchat" / "__init__.py").read_text("utf-8"))[0]
 DEPENDENCIES: list[str] = tomllib.loads(PYPROJECT.read_text("utf-8"))["project"]["dependencies"]
 ENGINE_REQUIREMENT = next(requirement for requirement in DEPENDENCIES if requirement.startswith("llama-cpp-python"))
-# The app uses neither vision nor the engine's own downloader.
-LEAN_ENGINE_FLAGS = ["-DLLAVA_BUILD=OFF", "-DLLAMA_OPENSSL=OFF"]
+# Every build has pictures (mtmd) and RPC, without the parts that need ffmpeg, RDMA drivers or OpenSSL.
+ENGINE_FLAGS = ["-DLLAVA_BUILD=ON", "-DMTMD_VIDEO=OFF", "-DGGML_RPC=ON", "-DGGML_RPC_RDMA=OFF", "-DLLAMA_OPENSSL=OFF"]
 
 # What Qt loads from the system: each library, and the Debian package that has it.
 QT_LIBRARIES = {
@@ -37,3 +38,9 @@ QT_LIBRARIES = {
     "libzstd.so.1": "libzstd1",
 }
 FONT_PACKAGE = "fonts-dejavu-core"
+
+
+def engine_key(cmake_arguments: str) -> str:
+    """Names one build of the engine. Anything that keeps a build keeps it under this name."""
+    digest = hashlib.sha256(" ".join(cmake_arguments.split()).encode()).hexdigest()[:12]
+    return f"{ENGINE_REQUIREMENT.partition('==')[2]}-{digest}"

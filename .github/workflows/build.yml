@@ -53,7 +53,7 @@ jobs:
       - uses: actions/cache@v4
         with:
           path: build/engine
-          key: engine-${{ matrix.os }}-${{ hashFiles('pyproject.toml', 'packaging/portable_engine.py') }}
+          key: engine-${{ matrix.os }}-${{ hashFiles('pyproject.toml', 'packaging/project.py', 'packaging/portable_engine.py') }}
 
       - name: Vulkan SDK
         if: runner.os != 'macOS'
