@@ -2,14 +2,19 @@
 
 import os
 import re
+import shutil
+import stat
+import sys
+import tempfile
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from desktopchat.core.errors import AppError
 
 MAX_TEXT_BYTES = 8_000_000
+_OPEN_FILES = Path("/proc/self/fd")
 _FORBIDDEN = '<>:"/\\|?*'
 _RESERVED_ON_WINDOWS = re.compile(r"(con|prn|aux|nul|conin\$|conout\$|(com|lpt)[0-9¹²³]) *(\..*)?", re.IGNORECASE)
 
@@ -38,18 +43,70 @@ def valid_unicode(text: str) -> str:
 
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
-    """Yields a temporary path that takes the place of `path` if the block succeeds."""
-    temporary = path.with_name(f"{path.name[:50]}.{uuid.uuid4().hex[:8]}.tmp")
+    """Yields a private, empty file whose content becomes that of `path` if the block succeeds."""
     try:
-        yield temporary
-        with temporary.open("rb+") as file:
-            os.fsync(file.fileno())
-        temporary.replace(path)
+        is_stream = _is_stream(path)
+        target = Path(tempfile.gettempdir(), "desktopchat") if is_stream else path.resolve()
+        _remove_leftovers(target)
+        named = target.with_name(f"{target.name[:50]}.{os.getpid()}-{uuid.uuid4().hex[:8]}.tmp")
+        descriptor, temporary = _create(named)
+        try:
+            with os.fdopen(descriptor, "rb") as written:
+                yield temporary
+                if is_stream:
+                    with path.open("ab") as stream:
+                        shutil.copyfileobj(written, stream)
+                    return
+                os.fsync(descriptor)
+                if temporary != named:
+                    # Only with a folder's descriptor, unused here, does Python follow the link in /proc.
+                    os.link(temporary, named, src_dir_fd=descriptor)
+                _copy_access(target, descriptor)
+            named.replace(target)
+        finally:
+            named.unlink(missing_ok=True)
     except OSError as error:
         error.filename = str(path)
         raise
-    finally:
-        temporary.unlink(missing_ok=True)
+
+
+def _is_stream(path: Path) -> bool:
+    try:
+        is_regular = stat.S_ISREG(path.stat().st_mode)
+    except FileNotFoundError:
+        return False
+    # /dev/stdout leads to a regular file when the shell has redirected it.
+    return not is_regular or path.parent in (Path("/dev"), Path("/dev/fd"), _OPEN_FILES)
+
+
+def _create(named: Path) -> tuple[int, Path]:
+    """Where it can, makes a file without a name, which goes with the process however that ends."""
+    if sys.platform == "linux" and _OPEN_FILES.is_dir():
+        with suppress(OSError):
+            descriptor = os.open(named.parent, os.O_TMPFILE | os.O_RDWR, 0o600)
+            return descriptor, _OPEN_FILES / str(descriptor)
+    return os.open(named, os.O_CREAT | os.O_EXCL | os.O_RDWR, 0o600), named
+
+
+def _remove_leftovers(target: Path) -> None:
+    leftover = re.compile(re.escape(target.name[:50]) + r"\.([0-9]{1,9})-[0-9a-f]{8}\.tmp")
+    with suppress(OSError):
+        for path in target.parent.iterdir():
+            if found := leftover.fullmatch(path.name):
+                import psutil
+
+                if not psutil.pid_exists(int(found[1])):
+                    with suppress(OSError):
+                        path.unlink()
+
+
+def _copy_access(target: Path, descriptor: int) -> None:
+    if sys.platform != "win32":
+        # The target may be new, or on a file system without modes.
+        with suppress(OSError):
+            old = target.stat()
+            os.fchmod(descriptor, old.st_mode & 0o777)
+            os.fchown(descriptor, old.st_uid if os.geteuid() == 0 else -1, old.st_gid)
 
 
 def is_safe_file_name(name: str) -> bool:

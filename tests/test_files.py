@@ -1,0 +1,141 @@
+import os
+import stat
+import subprocess
+import sys
+
+import gguf
+import numpy as np
+import pytest
+from PySide6.QtCore import QFile
+
+from desktopchat.core import files
+from desktopchat.core.files import replacing
+
+posix = pytest.mark.skipif(sys.platform == "win32", reason="needs modes, links and pipes")
+WRITER = """
+import sys
+from pathlib import Path
+from desktopchat.core import files
+files._OPEN_FILES = Path(sys.argv[2])
+with files.replacing(Path(sys.argv[1])) as temporary:
+    temporary.write_text("secret")
+    print(file=sys.stderr, flush=True)
+    sys.stdin.read()
+"""
+
+
+@pytest.fixture(params=["nameless", "named"])
+def target(request, tmp_path, monkeypatch):
+    if request.param == "named":
+        monkeypatch.setattr(files, "_OPEN_FILES", tmp_path / "missing")
+    (folder := tmp_path / "exports").mkdir()
+    return folder / "chat [1].md"
+
+
+def write(path, text="new"):
+    with replacing(path) as temporary:
+        temporary.touch()
+        temporary.write_text(text)
+        assert temporary.stat().st_size == len(text)
+
+
+def start_writer(path, **options):
+    command = [sys.executable, "-c", WRITER, path, files._OPEN_FILES]
+    writer = subprocess.Popen(command, stdin=subprocess.PIPE, stderr=subprocess.PIPE, text=True, **options)
+    assert writer.stderr.readline() == "\n"
+    return writer
+
+
+def mode(path):
+    return stat.S_IMODE(path.stat().st_mode)
+
+
+def contents(folder):
+    return {path.name: path.read_text() for path in folder.iterdir()}
+
+
+def test_a_failed_write_changes_nothing(target):
+    write(target, "old")
+    with pytest.raises(KeyError), replacing(target) as temporary:
+        temporary.write_text("half")
+        raise KeyError
+    assert contents(target.parent) == {target.name: "old"}
+
+
+def test_an_error_names_the_target(target):
+    with pytest.raises(FileNotFoundError) as caught:
+        write(target / "inside")
+    assert caught.value.filename == str(target / "inside")
+
+
+@posix
+def test_a_killed_write_leaves_nothing_or_a_private_file_until_the_next(target):
+    write(target, "old")
+    target.chmod(0o644)
+    with start_writer(target) as writer:
+        writer.kill()
+    leftovers = [mode(path) for path in target.parent.iterdir() if path != target]
+    assert (target.read_text(), leftovers) == ("old", [] if files._OPEN_FILES.is_dir() else [0o600])
+    (own := target.with_name(f"{target.name}.notes.tmp")).write_text("mine")
+    write(target)
+    assert contents(target.parent) == {target.name: "new", own.name: "mine"}
+
+
+def test_a_write_in_progress_is_no_leftover(target):
+    with start_writer(target) as writer:
+        write(target)
+    assert (writer.returncode, contents(target.parent)) == (0, {target.name: "secret"})
+
+
+@posix
+def test_a_new_file_is_private_and_an_old_one_keeps_its_mode(target):
+    write(target)
+    assert mode(target) == 0o600
+    for kept in (0o600, 0o664, 0o444):
+        target.chmod(kept)
+        write(target, str(kept))
+        assert (mode(target), target.read_text()) == (kept, str(kept))
+
+
+@posix
+def test_a_link_is_written_through(target, tmp_path):
+    (link := tmp_path / "link.md").symlink_to(target)
+    for text in ("created", "replaced"):
+        write(link, text)
+        assert (link.is_symlink(), contents(target.parent)) == (True, {target.name: text})
+
+
+@posix
+def test_a_pipe_gets_the_content_and_stays(target):
+    os.mkfifo(target)
+    with os.fdopen(os.open(target, os.O_RDONLY | os.O_NONBLOCK)) as pipe:
+        write(target)
+        assert (pipe.read(), target.is_fifo()) == ("new", True)
+
+
+@posix
+def test_redirected_output_is_added_to(target):
+    target.write_text("log: ")
+    with target.open("a") as log, start_writer("/dev/stdout", stdout=log):
+        pass
+    assert target.read_text() == "log: secret"
+
+
+def test_qt_can_write_the_file(target):
+    with replacing(target) as temporary:
+        file = QFile(str(temporary))
+        assert file.open(QFile.OpenModeFlag.WriteOnly | QFile.OpenModeFlag.Truncate)
+        file.write(b"from Qt")
+        file.close()
+    assert contents(target.parent) == {target.name: "from Qt"}
+
+
+def test_a_model_can_be_written(target):
+    with replacing(target) as temporary:
+        writer = gguf.GGUFWriter(temporary, "llama")
+        writer.add_tensor("weights", np.arange(8, dtype=np.float32))
+        writer.write_header_to_file()
+        writer.write_kv_data_to_file()
+        writer.write_tensors_to_file()
+        writer.close()
+    assert list(gguf.GGUFReader(target).tensors[0].data) == list(range(8))
