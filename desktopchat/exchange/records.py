@@ -3,6 +3,7 @@
 import io
 import json
 import re
+import sys
 import zipfile
 import zlib
 from collections.abc import Callable, Iterator
@@ -14,6 +15,11 @@ from desktopchat.core.errors import AppError
 MAX_UNPACKED_BYTES = 2_000_000_000
 MAX_RECORD_CHARACTERS = 200_000_000
 _CHUNK = 1 << 20
+# How much of what has been read is kept, to tell how a line is indented.
+_LOOK_BACK = 80
+_OWN_RECORD = '{"format":"desktopchat"'
+_OWN_FILE = re.compile(r"\s*\[?\s*" + re.escape(_OWN_RECORD))
+_STRUCTURE = re.compile(r'["\[\]{}\n]|\\(?:["\\]|\Z)')
 _SEPARATORS = re.compile(r"[\s,\ufeff]*")
 _CHATGPT_MEMBER = re.compile(r"conversations(-\d+)?\.json", re.IGNORECASE)
 _DECODER = json.JSONDecoder()
@@ -26,12 +32,17 @@ class Record(NamedTuple):
     problem: str = ""
 
 
+class _PastLimit(Exception):
+    """The record may well be valid, so its brackets can tell where it ends."""
+
+
 def read_records(path: Path, progress: Callable[[float], None]) -> Iterator[Record]:
     with path.open("rb") as file:
-        is_zip = file.read(2) == b"PK"
+        head = file.read(4096).decode("utf-8-sig", "replace")
+        is_zip = head.startswith("PK")
         size = max(file.seek(0, io.SEEK_END), 1)
         file.seek(0)
-        if not is_zip:
+        if not is_zip and not _OWN_FILE.match(head):
             _check_size(size, path)
         for record in _zip_records(file, path) if is_zip else _Scanner(file, path.name).records():
             progress(file.tell() / size)
@@ -77,38 +88,47 @@ class _Scanner:
 
     def _scan(self) -> Iterator[Record]:
         in_array, has_lines, number = False, False, 0
+        if "\0" in self._peek(4):
+            raise AppError(f"{self._name} is not UTF-8 text: save it as UTF-8 and try again.")
         while first := self._next_character():
-            if "\0" in self._text[:4]:
-                raise AppError(f"{self._name} is not UTF-8 text: save it as UTF-8 and try again.")
             if first == ("]" if in_array else "[") and not has_lines:
                 in_array = not in_array
                 self._advance(self._position + 1)
                 continue
             number, has_lines = number + 1, not in_array
             place = f"{self._name}, record {number}" if in_array else f"{self._name}, line {self._line}"
-            indent = self._text[
-                self._text.rfind("\n", max(self._position - 80, 0), self._position) + 1 : self._position
-            ]
             try:
                 yield Record(place, self._value())
+                continue
             except UnicodeError:
-                yield Record(place, None, "it is not UTF-8 text")
-            except ValueError as error:
-                reason = f"it is not valid JSON ({getattr(error, 'msg', 'a number is too long').removesuffix(' at')})"
-                if not self._skip_to(f"\n{indent if indent.isspace() else ''}{{") and in_array:
-                    yield Record(place, None, f"{reason}, and nothing after it can be read")
-                    return
-                yield Record(place, None, reason)
+                reason, found_next = "it is not UTF-8 text", True
+            except _PastLimit as error:
+                reason, found_next = str(error), self._skip_value()
+            except json.JSONDecodeError as error:
+                reason = f"it is not valid JSON ({error.msg.removesuffix(' at')})"
+                found_next = self._skip_to(self._line_start() + "{")
+            if in_array and not found_next:
+                yield Record(place, None, f"{reason}, and nothing after it can be read")
+                return
+            yield Record(place, None, reason)
         if in_array:
             yield Record(self._name, None, "the file ends in the middle of its list")
 
-    def _read_more(self) -> bool:
-        self._text, self._position = self._text[self._position :], 0
-        if len(self._text) > MAX_RECORD_CHARACTERS:
-            raise AppError(f"{self._name} has a record of more than {MAX_RECORD_CHARACTERS // 10**6} MB, the limit.")
-        more = self._stream.read(max(_CHUNK, len(self._text)))
-        self._text += more
+    def _read_more(self, count: int = 0, whole_line: bool = False) -> bool:
+        dropped = max(self._position - _LOOK_BACK, 0)
+        more = self._stream.read(max(_CHUNK, count)) + (self._stream.readline() if whole_line else "")
+        self._text, self._position = self._text[dropped:] + more, self._position - dropped
         return bool(more)
+
+    def _peek(self, count: int) -> str:
+        if len(self._text) - self._position < count:
+            self._read_more(count)
+        return self._text[self._position : self._position + count]
+
+    def _line_start(self) -> str:
+        """A line break and the indent of the record that begins here."""
+        indent = self._text[max(self._position - _LOOK_BACK, 0) : self._position].rpartition("\n")[2]
+        return f"\n{indent}" if indent.isspace() else "\n"
 
     def _advance(self, position: int) -> None:
         self._line += self._text.count("\n", self._position, position)
@@ -123,20 +143,69 @@ class _Scanner:
                 return self._text[self._position : self._position + 1]
 
     def _value(self) -> Any:
+        is_own = self._peek(len(_OWN_RECORD)) == _OWN_RECORD
+        limit = sys.maxsize if is_own else MAX_RECORD_CHARACTERS
         while True:
             try:
                 value, end = _DECODER.raw_decode(self._text, self._position)
             except RecursionError:
-                raise AppError(f"{self._name} is nested more deeply than the limit of about 1,000 levels.") from None
+                raise _PastLimit("it is nested more deeply than the limit of about 1,000 levels") from None
             except json.JSONDecodeError as error:
-                cut_short = error.msg.startswith("Unterminated") or error.pos > len(self._text) - 16
-                if not (cut_short and self._read_more()):
+                if not (error.msg.startswith("Unterminated") or error.pos > len(self._text) - 16):
                     raise
+                if (held := len(self._text) - self._position) > limit:
+                    break
+                # Our own records end with their line, so one more attempt is enough for them.
+                if not self._read_more(min(held, limit + 1 - held), whole_line=is_own):
+                    raise
+            except ValueError:
+                digits = sys.get_int_max_str_digits()
+                raise _PastLimit(f"it has a number longer than the limit of {digits:,} digits") from None
             else:
+                if end - self._position > limit:
+                    break
                 source = self._text[self._position : end]
                 self._advance(end)
                 source.encode()
                 return value
+        raise _PastLimit(f"it is larger than the limit of {limit // 10**6} MB for one record")
+
+    def _skip_value(self) -> bool:
+        """Moves past the record without keeping it: to its closing bracket, or if it has none, to the next record."""
+        line_start = self._line_start()
+        next_record = line_start + "{"
+        opening = self._peek(len(line_start) + 2)
+        if opening[0] not in '"[{':
+            return self._skip_to(next_record)
+        # Printed over several lines without indents, what is inside a record looks like the next one.
+        is_flat = opening[1:].rstrip(" \t")[:-1] == line_start
+        depth, in_string = 0, False
+        while True:
+            end = len(self._text)
+            for found in _STRUCTURE.finditer(self._text, self._position):
+                if (mark := found[0]) == '"':
+                    in_string = not in_string
+                elif mark == "\\":
+                    # What it escapes comes with the next read.
+                    end -= 1
+                elif in_string:
+                    if mark == "\n":
+                        self._advance(found.start())
+                        return self._skip_to(next_record)
+                elif mark in "[{":
+                    if depth and not is_flat and self._text.endswith(next_record, 0, found.end()):
+                        self._advance(found.start())
+                        return True
+                    depth += 1
+                elif mark in "]}":
+                    depth -= 1
+                if not (depth or in_string):
+                    self._advance(found.end())
+                    return True
+            self._advance(end)
+            if not self._read_more():
+                self._advance(len(self._text))
+                return False
 
     def _skip_to(self, start: str) -> bool:
         """Moves to the next line that begins as the bad record did."""
