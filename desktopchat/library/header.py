@@ -1,11 +1,11 @@
 """Reads a GGUF header with every length checked, so that no file can crash us or make us allocate much."""
 
 import math
-import mmap
+import os
 import struct
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import IO, Any, NamedTuple
 
 from desktopchat.core.errors import ModelError
 
@@ -29,7 +29,10 @@ _UINT32, _STRING, _ARRAY, _UINT64 = 4, 8, 9, 10
 _MAX_ENTRIES = 100_000
 _MAX_ARRAY_LENGTH = 20_000_000
 _MAX_STRING_BYTES = 64 << 20
+_MAX_NAME_BYTES = 65_535
 _MAX_DIMENSIONS = 4
+_LEAST_STRING_BYTES, _LEAST_TENSOR_BYTES = 8, 24
+_CHUNK = 1 << 18
 # Values per block and bytes per block, by ggml type.
 _BLOCKS = {
     0: (1, 4), 1: (1, 2), 2: (32, 18), 3: (32, 20), 6: (32, 22), 7: (32, 24), 8: (32, 34), 9: (32, 36),
@@ -60,27 +63,33 @@ class Header:
 
 
 def read_header(path: Path) -> Header:
-    with path.open("rb") as file:
+    # Not mapped: touching the mapping of a file that has shrunk ends the process.
+    with path.open("rb", buffering=0) as file:
         if file.read(4) != b"GGUF":
             raise ModelError(f"{path.name} is not a GGUF file.", "not-gguf")
-        with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
-            return _Reader(data, path.name).header()
+        return _Reader(file, path.name).header()
 
 
 class _Reader:
-    def __init__(self, data: mmap.mmap, name: str) -> None:
-        self._data = data
+    def __init__(self, file: IO[bytes], name: str) -> None:
+        self._file = file
         self._name = name
+        self._size = os.fstat(file.fileno()).st_size
         self._offset = 4
+        self._window, self._window_start = b"", 0
+        # The header is known to reach this far, so reading ahead up to here stays clear of the tensor data.
+        self._least_end = 0
+        self._string_bytes_left = _MAX_STRING_BYTES
 
     def header(self) -> Header:
         if (version := self._scalar(_UINT32)) not in (2, 3):
             raise self._damaged(f"GGUF version {version} is not supported")
         tensors, entries = self._count(_MAX_ENTRIES), self._count(_MAX_ENTRIES)
-        values = {self._string(): self._value(self._scalar(_UINT32)) for _ in range(entries)}
+        values = {self._string(_MAX_NAME_BYTES): self._value(self._scalar(_UINT32)) for _ in range(entries)}
         sizes, parameters, end = {}, 0, 0
-        for _ in range(tensors):
-            name = self._string()
+        for left in range(tensors, 0, -1):
+            self._least_end = self._offset + left * _LEAST_TENSOR_BYTES
+            name = self._string(_MAX_NAME_BYTES)
             if (dimensions := self._scalar(_UINT32)) > _MAX_DIMENSIONS:
                 raise self._damaged(f"a tensor has {dimensions} dimensions")
             count = math.prod(self._scalar(_UINT64) for _ in range(dimensions))
@@ -93,26 +102,40 @@ class _Reader:
         alignment = values.get("general.alignment", 32)
         if not isinstance(alignment, int) or alignment <= 0:
             raise self._damaged("its alignment is not valid")
-        if tensors:
-            self._skip(-self._offset % alignment + end)
+        # The file may have shrunk since it was opened.
+        self._size = os.fstat(self._file.fileno()).st_size
+        self._skip(-self._offset % alignment + end if tensors else 0)
         return Header(values, sizes, parameters)
 
     def _damaged(self, reason: str) -> ModelError:
         return ModelError(f"{self._name} is damaged: {reason}.")
 
-    def _skip(self, count: int) -> int:
-        start = self._offset
+    def _incomplete(self, size: int) -> ModelError:
+        return ModelError(
+            f"{self._name} is incomplete: it has {size:,} bytes of at least {self._offset:,}, so download it again.",
+            "incomplete-file",
+        )
+
+    def _skip(self, count: int) -> None:
         self._offset += count
-        if self._offset > len(self._data):
-            raise ModelError(
-                f"{self._name} is incomplete: it has {len(self._data):,} bytes of at least {self._offset:,}, "
-                "so download it again.",
-                "incomplete-file",
-            )
-        return start
+        if self._offset > self._size:
+            raise self._incomplete(self._size)
+
+    def _take(self, count: int) -> bytes:
+        start = self._offset
+        self._skip(count)
+        if self._offset > self._window_start + len(self._window):
+            self._file.seek(start)
+            self._window_start = start
+            self._window = self._file.read(max(count, min(self._least_end - start, _CHUNK)))
+            while len(self._window) < count:
+                if not (more := self._file.read(count - len(self._window))):
+                    raise self._incomplete(min(os.fstat(self._file.fileno()).st_size, start + len(self._window)))
+                self._window += more
+        return self._window[start - self._window_start : self._offset - self._window_start]
 
     def _scalar(self, code: int) -> Any:
-        return _SCALARS[code].unpack_from(self._data, self._skip(_SCALARS[code].size))[0]
+        return _SCALARS[code].unpack(self._take(_SCALARS[code].size))[0]
 
     def _count(self, limit: int) -> int:
         count: int = self._scalar(_UINT64)
@@ -120,9 +143,10 @@ class _Reader:
             raise self._damaged(f"its header gives an impossible length of {count:,}")
         return count
 
-    def _string(self) -> str:
-        start = self._skip(self._count(_MAX_STRING_BYTES))
-        return self._data[start : self._offset].decode(errors="replace")
+    def _string(self, limit: int = _MAX_STRING_BYTES) -> str:
+        length = self._count(min(limit, self._string_bytes_left))
+        self._string_bytes_left -= length
+        return self._take(length).decode(errors="replace")
 
     def _value(self, code: int) -> object:
         if code == _STRING:
@@ -140,11 +164,14 @@ class _Reader:
         raise self._damaged(f"its header has a value of unknown type {code}")
 
     def _skip_strings(self, count: int) -> None:
-        # Vocabularies make this the hot loop, so the checked calls only take over at the first bad length.
-        unpack, data, offset, last = _SCALARS[_UINT64].unpack_from, self._data, self._offset, len(self._data) - 8
-        while count and offset <= last and (length := unpack(data, offset)[0]) <= _MAX_STRING_BYTES:
-            offset += 8 + length
+        unpack = _SCALARS[_UINT64].unpack_from
+        while count:
+            self._least_end = self._offset + count * _LEAST_STRING_BYTES
+            self._skip(self._count(_MAX_STRING_BYTES))
             count -= 1
-        self._skip(offset - self._offset)
-        if count:
-            self._string()
+            # Vocabularies make this the hot loop, so the checked calls only take over at a bad length or a new window.
+            window, offset, last = self._window, self._offset - self._window_start, len(self._window) - 8
+            while count and offset <= last and (length := unpack(window, offset)[0]) <= _MAX_STRING_BYTES:
+                offset += 8 + length
+                count -= 1
+            self._skip(self._window_start + offset - self._offset)

@@ -1,7 +1,6 @@
 """Small real models: scripted ones on real vocabularies, and random ones of each kind of memory."""
 
 import itertools
-import mmap
 from functools import cache
 
 import numpy as np
@@ -27,8 +26,8 @@ class _ArrayReader(header._Reader):
 
 @cache
 def _tokenizer_values(name):
-    with vocabulary_file(name).open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
-        values = _ArrayReader(data, name).header().values
+    with vocabulary_file(name).open("rb") as file:
+        values = _ArrayReader(file, name).header().values
     return {key: value for key, value in values.items() if key.startswith("tokenizer.")}
 
 
