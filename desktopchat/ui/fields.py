@@ -1,8 +1,9 @@
 """Input fields."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 
-from PySide6.QtCore import QEvent, QLocale, QMimeData, QSignalBlocker, QSize, Qt, Signal
+from PySide6.QtCore import QEvent, QLocale, QMimeData, QSignalBlocker, QSize, Qt, QTimer, Signal
 from PySide6.QtGui import QKeyEvent, QKeySequence, QPaintEvent, QTextCursor, QValidator, QWheelEvent
 from PySide6.QtWidgets import (
     QAbstractSpinBox,
@@ -19,9 +20,17 @@ from PySide6.QtWidgets import (
 )
 
 from desktopchat.core.files import valid_unicode
+from desktopchat.ui import paragraphs
+from desktopchat.ui.paragraphs import utf16_length as utf16_length
 from desktopchat.ui.widgets import ChipList, IconButton, column, row
 
 ENTER_KEYS = (Qt.Key.Key_Return, Qt.Key.Key_Enter)
+_STEPS = (
+    QKeySequence.StandardKey.MoveToNextChar,
+    QKeySequence.StandardKey.MoveToPreviousChar,
+    QKeySequence.StandardKey.SelectNextChar,
+    QKeySequence.StandardKey.SelectPreviousChar,
+)
 _VISIBLE = {" ": "␣", "\n": "↵", "\t": "⇥"}
 _TO_VISIBLE = str.maketrans(_VISIBLE)
 _FROM_VISIBLE = str.maketrans({symbol: space for space, symbol in _VISIBLE.items()})
@@ -29,11 +38,6 @@ _FROM_VISIBLE = str.maketrans({symbol: space for space, symbol in _VISIBLE.items
 
 def visible(text: str) -> str:
     return text.translate(_TO_VISIBLE)
-
-
-def utf16_length(text: str) -> int:
-    """Qt counts UTF-16 units where Python counts code points."""
-    return len(text) if text.isascii() else len(text.encode("utf-16-le", "surrogatepass")) // 2
 
 
 class Choice(QComboBox):
@@ -152,12 +156,39 @@ class TextBox(QPlainTextEdit):
     def __init__(self, name: str, placeholder: str = "", lines: int = 0) -> None:
         super().__init__(placeholderText=placeholder, tabChangesFocus=True)
         self.setAccessibleName(name)
+        self._whole = paragraphs.WholeText(self.document())
         if lines:
             self.setFixedHeight(self.fontMetrics().lineSpacing() * lines + 22)
 
     def text(self) -> str:
-        # toPlainText would turn no-break spaces into ordinary ones.
-        return valid_unicode(self.document().toRawText().replace("\u2029", "\n"))
+        return self._whole.text()
+
+    def setPlainText(self, text: str) -> None:
+        if len(text) <= paragraphs.LONGEST_BLOCK:
+            super().setPlainText(text)
+            return
+        with QSignalBlocker(self):
+            super().setPlainText("")
+        self.setUndoRedoEnabled(False)
+        with self._editing() as cursor:
+            cursor.insertText(text)
+        self.setUndoRedoEnabled(True)
+        self.setTextCursor(QTextCursor(self.document()))
+
+    def insertPlainText(self, text: str) -> None:
+        with self._editing() as cursor:
+            cursor.insertText(text)
+
+    def insertFromMimeData(self, source: QMimeData) -> None:
+        if not self.isReadOnly() and (text := source.text()):
+            self.insertPlainText(text)
+            # A drop calls this in the middle of an edit.
+            QTimer.singleShot(0, self, self.ensureCursorVisible)
+
+    def createMimeDataFromSelection(self) -> QMimeData:
+        data = QMimeData()
+        data.setText(paragraphs.selected_text(self.textCursor()))
+        return data
 
     def show_text(self, text: str) -> None:
         if text != self.text():
@@ -176,12 +207,54 @@ class TextBox(QPlainTextEdit):
             # Shift+Enter would insert a Unicode line separator.
             self.insertPlainText("\n")
             self.ensureCursorVisible()
+        elif doomed := self._deleted_across_break(event):
+            with self._editing():
+                doomed.removeSelectedText()
+            self.ensureCursorVisible()
         else:
+            before = self.textCursor().position()
             super().keyPressEvent(event)
+            while any(map(event.matches, _STEPS)) and self._crossed_only_break(before):
+                before = self.textCursor().position()
+                super().keyPressEvent(event)
 
     def canInsertFromMimeData(self, source: QMimeData) -> bool:
         """Dropped files are for the window to take."""
         return not any(url.isLocalFile() for url in source.urls()) and super().canInsertFromMimeData(source)
+
+    @contextmanager
+    def _editing(self) -> Iterator[QTextCursor]:
+        """One step to undo, at the caret, that leaves no huge block. Inside it, Qt's layout is stale and can crash."""
+        cursor = self.textCursor()
+        start = cursor.selectionStart()
+        cursor.beginEditBlock()
+        try:
+            yield cursor
+            paragraphs.break_up(self.document(), min(start, cursor.position()), cursor.position())
+        finally:
+            cursor.endEditBlock()
+
+    def _deleted_across_break(self, event: QKeyEvent) -> QTextCursor | None:
+        """If the key would delete only a break on screen, selects that and the letter or word beyond it."""
+        cursor, keys, moves = self.textCursor(), QKeySequence.StandardKey, QTextCursor.MoveOperation
+        if self.isReadOnly() or cursor.hasSelection() or event.matches(keys.Undo) or event.matches(keys.Redo):
+            return None
+        if event.key() == Qt.Key.Key_Backspace:
+            step, move = -1, moves.PreviousWord if event.matches(keys.DeleteStartOfWord) else moves.PreviousCharacter
+        elif event.matches(keys.Delete) or event.matches(keys.DeleteEndOfWord):
+            step, move = 1, moves.NextCharacter if event.matches(keys.Delete) else moves.NextWord
+        else:
+            return None
+        while paragraphs.is_break(self.document(), cursor.position() + min(step, 0)):
+            cursor.setPosition(cursor.position() + step, QTextCursor.MoveMode.KeepAnchor)
+        if not cursor.hasSelection():
+            return None
+        cursor.movePosition(move, QTextCursor.MoveMode.KeepAnchor)
+        return cursor
+
+    def _crossed_only_break(self, before: int) -> bool:
+        after = self.textCursor().position()
+        return abs(after - before) == 1 and paragraphs.is_break(self.document(), min(before, after))
 
 
 class _VisibleSpaces(QValidator):
