@@ -4,6 +4,7 @@ import argparse
 import ctypes
 import time
 from concurrent.futures import ProcessPoolExecutor
+from contextlib import closing
 from functools import cache
 from multiprocessing import get_context
 from pathlib import Path
@@ -12,9 +13,11 @@ from statistics import median
 from benchmarks.harness import Session, report, scratch_folders
 from desktopchat.core.settings import Sampling
 from desktopchat.engine import native
-from desktopchat.engine.context import default_threads
+from desktopchat.engine.devices import default_threads
 from desktopchat.engine.native import llama
 from desktopchat.engine.sampler import Sampler
+from tests.support.backends import InProcessBackend
+from tests.support.driver import Driver
 from tests.support.fetched import smollm
 
 TOKENS = 300
@@ -90,20 +93,20 @@ _bare_loop = cache(BareLoop)
 
 def compare(session, bare, name, tasks, target, temperature=None):
     speeds = []
-    for seed, (question, opening) in enumerate(tasks):
+    for seed, (question, prefill) in enumerate(tasks):
         session.workspace.new_chat()
         session.chat.change(sampling=Sampling(temperature, max_tokens=TOKENS, seed=seed), stop_texts=("```\n\n",))
         session.type(question)
         session.settle()
-        session.send(opening)
+        session.send(prefill)
         reply = session.chat.branch[-1].reply
         prompt = session.chat.trace(session.chat.branch[-1].id).ids[: reply.prompt_tokens]
         session.settle()
-        count = len(reply.token_ids) - reply.opening_tokens
+        count = len(reply.token_ids) - reply.prefill_tokens
         speeds.append(
             (
                 reply.timings.tokens_per_second,
-                bare.submit(bare_speed, Path(session.chat.chat.model), prompt, count, reply.sampling).result(),
+                bare.submit(bare_speed, Path(session.chat.options.model), prompt, count, reply.sampling).result(),
             )
         )
     ratios = sorted(ours / theirs for ours, theirs in speeds)
@@ -140,12 +143,10 @@ def main():
         )
         compare(session, bare, "Rewriting given code, greedy", [rewrite] * len(rounds), "at least 1.7x", 0)
         compare(session, bare, "The same at temperature 0.7, where the model strays", [rewrite] * len(rounds), "")
-        Sampler._softmax = timed_softmax
-        session.workspace.new_chat()
-        session.chat.change(sampling=Sampling(max_tokens=TOKENS, seed=0))
-        session.type(stories[0][0])
-        session.send()
-        report("Noting probabilities, as a share of a token's time", f"{median(noted) * speed:.1%}", "under 3%")
+    Sampler._softmax = timed_softmax
+    with scratch_folders() as folders, closing(Driver(folders, InProcessBackend)) as driver:
+        driver.ask(model, stories[0][0], sampling=Sampling(max_tokens=TOKENS, seed=0))
+    report("Noting probabilities, as a share of a token's time", f"{median(noted) * speed:.1%}", "under 3%")
 
 
 if __name__ == "__main__":

@@ -42,6 +42,11 @@ def pause(seconds):
     wait(lambda: time.perf_counter() >= end, 20)
 
 
+def memory_mib(process):
+    """With its helpers."""
+    return sum(each.memory_info().rss for each in [process, *process.children(recursive=True)]) / 2**20
+
+
 class Session:
     """The real window, on a real event loop."""
 
@@ -71,9 +76,14 @@ class Session:
         return self.workspace.current
 
     def settle(self):
+        service = self.services.chats
         pause(0.1)
         wait(
-            lambda: self.chat.outlook.is_settled and self.services.worker.is_idle and not self.services.tasks.running,
+            lambda: (
+                self.chat.preview.is_settled
+                and service.pool.is_idle
+                and not (self.services.tasks.running or service.upkeep.is_starting)
+            ),
             50,
         )
 
@@ -86,7 +96,7 @@ class Session:
             self.type(character)
             pause(0.15)
 
-    def send(self, opening=""):
+    def send(self, prefill=""):
         """Presses Enter and waits for the whole reply. Returns the seconds until its first token reached the window."""
         chat, loop, arrivals = self.chat, QEventLoop(), []
 
@@ -94,13 +104,15 @@ class Session:
             if not arrivals and chat.branch[-1].reply.timings.first_token:
                 arrivals.append(time.perf_counter())
 
-        chat.reply_changed.connect(note_first_token)
+        for signal in (chat.reply_changed, chat.branch_changed):
+            signal.connect(note_first_token)
         chat.reply_ended.connect(loop.quit)
-        self.page.composer.opening.setText(opening)
+        chat.change_unsent(prefill=prefill)
         began = time.perf_counter()
         self.page.composer.send()
         loop.exec()
-        chat.reply_changed.disconnect(note_first_token)
+        for signal in (chat.reply_changed, chat.branch_changed):
+            signal.disconnect(note_first_token)
         return arrivals[0] - began
 
 

@@ -6,19 +6,19 @@ import sys
 import threading
 import time
 from contextlib import closing
-from itertools import count, cycle, islice
+from itertools import count, cycle, groupby, islice
 from statistics import median
 
 from benchmarks.harness import Session, Stalls, application, pause, prose, report, scratch_folders, wait
+from desktopchat.chat.service import ChatService
 from desktopchat.core.chat import Chat, Message, Reply, Stop, StopReason, Timings
-from desktopchat.core.events import Checked, Finished, Started, Wrote
+from desktopchat.core.events import Checked, Delta, Finished, Started
+from desktopchat.core.parts import PartDelta
+from desktopchat.core.pipe import Work
+from desktopchat.core.recording import RecordingsBuilder, SourceRun
 from desktopchat.core.settings import Template
-from desktopchat.core.tokens import Kind, Odds, Origin, Spelling, Trace
+from desktopchat.core.tokens import Kind, Origin, Spelling, TokenProbabilities, Trace
 from desktopchat.core.tree import WholeChat
-from desktopchat.engine.engine import Engine
-from desktopchat.store.chats import ChatStore
-from desktopchat.store.database import Database
-from desktopchat.store.search import update_index
 from tests.support.samples import CHATGPT
 
 SECTION = """## Step {0}
@@ -44,23 +44,16 @@ def step_{0}(values, limit={0}):
 
 
 def store_chats(folders, number, texts):
-    with closing(Database(folders.database)) as database:
-        with database.transaction():
-            for index in range(number):
-                messages = []
-                for turn, text in enumerate(texts):
-                    parent, is_reply = messages[-1].id if messages else None, turn % 2
-                    reply = (
-                        Reply("model", token_ids=tuple(range(len(text) // 4)), stop=Stop(StopReason.EOG))
-                        if is_reply
-                        else None
-                    )
-                    messages.append(
-                        Message("assistant" if is_reply else "user", f"{text} word{index}", parent=parent, reply=reply)
-                    )
-                chat = Chat(title=f"Chat {index}", leaf=messages[-1].id, updated=time.time() - index * 3600)
-                ChatStore(database).save_whole(WholeChat(chat, messages, {}))
-        update_index(database)
+    with closing(ChatService(folders)) as service:
+        for index in range(number):
+            messages = []
+            for turn, text in enumerate(texts):
+                parent = messages[-1].id if messages else None
+                reply = Reply("model", token_ids=tuple(range(len(text) // 4)), stop=Stop(StopReason.EOG))
+                role, reply = ("assistant", reply) if turn % 2 else ("user", None)
+                messages.append(Message.of(role, f"{text} word{index}", parent=parent, reply=reply))
+            chat = Chat(title=f"Chat {index}", leaf=messages[-1].id, updated=time.time() - index * 3600)
+            service.archive.add(WholeChat(chat, messages))
     return chat
 
 
@@ -72,8 +65,12 @@ def trace_of(pieces, origin, numbers):
     ids = [numbers.setdefault(piece, len(numbers)) for piece in pieces]
     kinds = (Kind.CONTROL if piece.startswith("<|") else Kind.TEXT for piece in pieces)
     spellings = {token: Spelling(piece.encode(), kind) for token, piece, kind in zip(ids, pieces, kinds, strict=True)}
-    odds = [Odds(token % 10 / 10, 0, [token] * 10, [0.1] * 10) for token in ids] if origin is Origin.GENERATED else []
-    return Trace(ids, bytearray([origin] * len(ids)), spellings, odds)
+    drawn = (
+        [TokenProbabilities(token % 10 / 10, 0, [token] * 10, [0.1] * 10) for token in ids]
+        if origin is Origin.GENERATED
+        else []
+    )
+    return Trace(ids, bytearray([origin] * len(ids)), spellings, drawn)
 
 
 def timed(action):
@@ -90,29 +87,25 @@ def long_reply():
     pieces = list(islice((piece for number in count() for piece in pieces_of(SECTION.format(number))), 20_000))
     ui_clock, marks, numbers = time.pthread_getcpuclockid(threading.get_ident()), [], {}
 
-    def write(engine, request, emit, stop, speculate):
+    def write(job, emit):
+        if job.work is not Work.REPLY:
+            return
         # A real engine reports its check first, and takes a moment over the prompt.
         emit(Checked(True, Template("script", ""), (), {}, (), (), {}, 0))
         time.sleep(0.5)
-        emit(Started(Reply(prompt_tokens=1, context_size=32768), trace_of(["Go"], Origin.USER, numbers)))
+        reply, prompt = Reply(prompt_tokens=1, context_size=32768), trace_of(["Go"], Origin.USER, numbers)
+        emit(Started(job.request.reply_id, reply, prompt, (SourceRun("", 1),), Trace()))
         for end in range(20, len(pieces) + 1, 20):
             if end % 1000 == 20:
                 marks.append(time.clock_gettime(ui_clock))
-            emit(
-                Wrote(
-                    trace_of(pieces[end - 20 : end], Origin.GENERATED, numbers),
-                    "".join(pieces[:end]),
-                    "",
-                    "",
-                    Timings(1),
-                )
-            )
+            new = pieces[end - 20 : end]
+            emit(Delta(trace_of(new, Origin.GENERATED, numbers), (PartDelta(0, "".join(new)),), "", Timings(1)))
             time.sleep(0.05)
         marks.append(time.clock_gettime(ui_clock))
         emit(Finished(Stop(StopReason.LENGTH)))
 
-    Engine.reply = write
     with scratch_folders() as folders, Session(folders) as session:
+        session.services.chats.pool.submit, session.services.chats.pool.run = lambda job: job, write
         session.chat.change(model="script")
         session.type("Go")
         session.settle()
@@ -173,12 +166,14 @@ def raw_view():
         trace.extend(trace_of(["<|end|>", "<|start|>", "assistant", "\n"], Origin.TEMPLATE, numbers))
         trace.extend(trace_of(pieces_of(SECTION.format(turn)), Origin.EARLIER_REPLY, numbers))
     trace.extend(trace_of(pieces_of(prose(60_000))[: 100_000 - len(trace.ids)], Origin.GENERATED, numbers))
-    message = Message(
+    message = Message.of(
         "assistant", "Hello", reply=Reply(token_ids=tuple(trace.ids[trace.prompt_length :]), prompt_tokens=90_000)
     )
     with scratch_folders() as folders:
-        with closing(Database(folders.database)) as database:
-            ChatStore(database).save_whole(WholeChat(Chat(leaf=message.id), [message], {message.id: trace}))
+        runs = [SourceRun("", len(list(run))) for _, run in groupby(trace.origins[: trace.prompt_length])]
+        (builder := RecordingsBuilder()).add(message.id, trace, runs)
+        with closing(ChatService(folders)) as service:
+            service.archive.add(WholeChat(Chat(leaf=message.id), [message], builder.recordings))
         with Session(folders) as session:
             session.settle()
             report(

@@ -6,7 +6,7 @@ from statistics import median
 
 import psutil
 
-from benchmarks.harness import Session, pause, prose, report, scratch_folders, wait
+from benchmarks.harness import Session, memory_mib, pause, prose, report, scratch_folders, wait
 from desktopchat.core.events import Loading, Reading
 from desktopchat.core.settings import Preferences, Sampling
 from desktopchat.library.listing import list_models
@@ -35,12 +35,13 @@ def swapping():
         with Session(folders) as session:
             # Saved contexts are meant to stay, under their own budget.
             session.services.settings.change(context_memory_mb=0)
-            session.services.contexts.set_budgets(session.services.settings.preferences)
             sizes = []
             for swap in range(12):
+                session.services.library.unload_all()
+                session.settle()
                 session.workspace.use_model(models[swap % 2])
                 session.settle()
-                sizes.append(psutil.Process().memory_info().rss / 2**20)
+                sizes.append(memory_mib(psutil.Process()))
     report("Memory after ten more swaps", f"{sizes[-1]:.0f} against {sizes[1]:.0f} MiB", "where it began")
 
 

@@ -11,7 +11,7 @@ from statistics import median
 import psutil
 
 import desktopchat
-from benchmarks.harness import prose, report, scratch_folders
+from benchmarks.harness import memory_mib, prose, report, scratch_folders
 from benchmarks.interface import store_chats
 from tests.support.fetched import smollm
 
@@ -46,16 +46,16 @@ def launch(program, home, *arguments, settle=1, idle=0):
         filled = time.perf_counter() - began
         time.sleep(settle)
         process = psutil.Process(child.pid)
-        family = [process, *process.children()]
+        family = [process, *process.children(recursive=True)]
         memory, before = (
-            sum(each.memory_info().rss for each in family),
+            memory_mib(process),
             sum(sum(each.cpu_times()[:2]) for each in family),
         )
         time.sleep(idle)
         busy = sum(sum(each.cpu_times()[:2]) for each in family) - before
         began = time.perf_counter()
         child.terminate()
-    return seconds, memory / 2**20, busy, time.perf_counter() - began, filled
+    return seconds, memory, busy, time.perf_counter() - began, filled
 
 
 def main():
@@ -71,7 +71,8 @@ def main():
                 f"{name}, 1,000 chats", f"{ours / bare:.2f}x; {ours:.3g} against {bare:.3g} {unit}", f"within {target}"
             )
         report("Window with its chats drawn", f"{median(ours[4] for ours, _ in runs):.2f} s")
-        _, _, busy, quitting, _ = launch(OURS, folders.data, smollm(), settle=15, idle=10)
+        _, memory, busy, quitting, _ = launch(OURS, folders.data, smollm(), settle=15, idle=10)
+        report("Memory with the model loaded", f"{memory:.0f} MiB")
         report("CPU when idle, with a model loaded", f"{busy / 10:.2%} of a core over 10 s", "none")
         report("Quitting, with a context to save", f"{quitting:.2f} s", "within 1 s")
 

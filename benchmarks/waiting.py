@@ -73,7 +73,7 @@ def measure_window(model, typing):
             session.chat.change(sampling=REPLY)
             session.type(PASTE)
             session.settle()
-            paste, chat_id = session.send(), session.chat.chat.id
+            paste, chat_id = session.send(), session.chat.id
             tokens = session.chat.branch[-1].reply.prompt_tokens
             session.workspace.new_chat()
             session.chat.change(sampling=REPLY)

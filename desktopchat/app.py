@@ -6,6 +6,7 @@ import signal
 import socket
 import sys
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 
 from PySide6.QtCore import QEvent, QSocketNotifier, Qt, Signal
@@ -13,10 +14,10 @@ from PySide6.QtGui import QFileOpenEvent
 from PySide6.QtWidgets import QApplication
 
 from desktopchat.core.errors import AppError, StorageError
-from desktopchat.library import crashes
 from desktopchat.paths import Folders
 from desktopchat.ui.bug_reports import BugReports
 from desktopchat.ui.dialogs.questions import show_details
+from desktopchat.ui.opening import open_service
 from desktopchat.ui.single_instance import SingleInstance
 from desktopchat.ui.window import MainWindow
 from desktopchat.viewmodels.services import Services
@@ -48,7 +49,7 @@ def has_display() -> bool:
 
 
 def open_window(folders: Folders, file: Path | None = None) -> MainWindow:
-    workspace = Workspace(Services(folders))
+    workspace = Workspace(Services(partial(open_service, folders)))
     if file:
         workspace.open_model(str(file))
     window = MainWindow(workspace)
@@ -84,18 +85,10 @@ def run(folders: Folders, file: Path | None) -> int:
     with _closing_on_signals(window):
         application.exec()
     instance.stop_listening()
-    _shut_down(window.workspace.services)
+    window.workspace.services.close()
     instance.release()
-    # The engine may be inside a call that cannot be interrupted, and nothing is left to save.
+    # Nothing is left to save, and a background task may be inside a call that cannot be interrupted.
     os._exit(0)
-
-
-def _shut_down(services: Services) -> None:
-    with contextlib.suppress(StorageError):
-        if deleted := services.store.deleted_ids():
-            services.store.purge(deleted)
-    if not services.close():
-        crashes.dismiss_own(services.folders.running)
 
 
 @contextlib.contextmanager

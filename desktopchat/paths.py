@@ -1,6 +1,7 @@
 """Where the app reads its bundled files and writes the user's."""
 
 import os
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
@@ -32,13 +33,23 @@ class Folders:
         return cls(home, home / "cache", home / "logs")
 
     def create(self) -> Self:
-        for folder in (self.data, self.cache, self.logs, self.models, self.contexts, self.running):
-            folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        for folder in (self.data, self.cache, self.logs, self.models, self.contexts):
+            # On a full or read-only disk, what is there can still be read.
+            with suppress(OSError):
+                folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         return self
 
     @property
     def database(self) -> Path:
         return self.data / "chats.sqlite3"
+
+    @property
+    def backups(self) -> Path:
+        return self.data / "backups"
+
+    @property
+    def damaged(self) -> Path:
+        return self.data / "damaged"
 
     @property
     def models(self) -> Path:
@@ -51,7 +62,3 @@ class Folders:
     @property
     def hub_token(self) -> Path:
         return self.data / "hub-token"
-
-    @property
-    def running(self) -> Path:
-        return self.data / "running"

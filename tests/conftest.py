@@ -1,8 +1,8 @@
-import logging
 import os
 import subprocess
 import sys
 from contextlib import ExitStack, closing
+from types import SimpleNamespace
 
 os.environ.setdefault("QT_QPA_PLATFORM", "offscreen")
 if sys.platform == "win32":
@@ -12,11 +12,11 @@ if sys.platform == "win32":
 import pytest
 from hypothesis import HealthCheck, settings
 
+from desktopchat.chat.service import ChatService
 from desktopchat.engine.model import open_vocabulary
-from desktopchat.library.verdicts import Verdicts
 from desktopchat.paths import Folders
-from desktopchat.store.chats import ChatStore
-from desktopchat.store.database import Database
+from desktopchat.prompt.sandbox import Sandbox
+from desktopchat.store.connection import Connection
 from tests.support import fetched
 from tests.support.driver import Driver
 from tests.support.hub import LoopbackHub
@@ -46,9 +46,14 @@ def folders(tmp_path, monkeypatch):
 
 
 @pytest.fixture(autouse=True)
-def no_logged_errors(caplog):
-    yield
-    assert not [record.getMessage() for record in caplog.get_records("call") if record.levelno >= logging.ERROR]
+def no_unexpected_errors(folders, monkeypatch):
+    """The app reports a bug through the exception hook, and in a process of its own to its log."""
+    reported = []
+    monkeypatch.setattr(sys, "excepthook", lambda kind, error, trace: reported.append(error))
+    yield reported
+    if reported:
+        raise reported[0]
+    assert not (log := folders.logs / "desktopchat.log").exists(), log.read_text("utf-8")
 
 
 @pytest.fixture(scope="session")
@@ -62,42 +67,44 @@ def smollm():
 
 
 @pytest.fixture(scope="session")
-def vocabularies(tmp_path_factory):
+def vocabularies():
     """Opens a real vocabulary by name, or any model by path, once for the whole run."""
-    verdicts, opened = Verdicts(tmp_path_factory.mktemp("verdicts")), {}
+    opened = {}
     with ExitStack() as stack:
+        sandbox = stack.enter_context(closing(Sandbox()))
 
         def open_once(source):
             if source not in opened:
                 path = fetched.vocabulary_file(source) if isinstance(source, str) else source
-                opened[source] = stack.enter_context(open_vocabulary(path, verdicts))
+                opened[source] = stack.enter_context(open_vocabulary(path, sandbox))
             return opened[source]
 
         yield open_once
 
 
-@pytest.fixture(scope="session")
-def shared_verdicts(tmp_path_factory):
-    return tmp_path_factory.mktemp("shared-verdicts")
-
-
 @pytest.fixture
-def trusting(shared_verdicts, monkeypatch):
-    """Shares verdicts between tests, so that each model is tried in a child process only once."""
-    original = Verdicts.__init__
-    monkeypatch.setattr(Verdicts, "__init__", lambda self, cache: original(self, shared_verdicts))
-
-
-@pytest.fixture
-def driver(folders, trusting):
+def driver(folders):
     with closing(Driver(folders)) as driver:
         yield driver
 
 
 @pytest.fixture
-def store(folders):
-    with closing(Database(folders.database)) as database:
-        yield ChatStore(database)
+def service(folders):
+    with closing(ChatService(folders)) as service:
+        yield service
+
+
+@pytest.fixture
+def disk(monkeypatch):
+    """Once it is filled, SQLite itself refuses to let a database grow."""
+    transaction, most_pages = Connection.transaction, [2**30]
+
+    def limited(connection, *kind):
+        connection.query(f"PRAGMA max_page_count = {most_pages[-1]}")
+        return transaction(connection, *kind)
+
+    monkeypatch.setattr(Connection, "transaction", limited)
+    return SimpleNamespace(fill=lambda: most_pages.append(1), free=most_pages.pop)
 
 
 @pytest.fixture

@@ -11,7 +11,7 @@ from desktopchat.core.children import CHILD_FLAG
 from desktopchat.core.errors import AppError, Cancelled, explain
 from desktopchat.paths import Folders
 
-_CHILDREN = ("desktopchat.prompt.render_child", "desktopchat.engine.trial_child")
+_CHILDREN = ("desktopchat.prompt.render_child", "desktopchat.engine.helper")
 
 
 def main() -> int:

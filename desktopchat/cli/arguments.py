@@ -97,7 +97,15 @@ def parse(argv: list[str]) -> argparse.Namespace:
     command("import", "transfer", "import_chats", "import chats, recognising the format").add_argument(
         "files", nargs="+", type=Path, metavar="FILE"
     )
-    command("list", "transfer", "list_chats", "list the chats' ids and titles")
+
+    listing = command("list", "chats", "list_chats", "list the chats' ids and titles, or one chat's messages")
+    listing.add_argument("chat", nargs="?", type=_text, metavar="CHAT", help="list the branch on show in this chat")
+    listing.add_argument("--json", action="store_true", help="print one JSON list")
+
+    delete = command("delete", "chats", "delete", "delete a chat, or some of its messages, for good")
+    delete.add_argument("chat", type=_text, metavar="CHAT")
+    delete.add_argument("messages", nargs="*", type=_text, metavar="MESSAGE", help="an id from `list CHAT`")
+
     command("self-test", "window", "self_test", "prove that this installation works").add_argument(
         "--report", type=Path, metavar="FILE", help="default: self-test.txt in the log folder"
     )

@@ -3,10 +3,11 @@ import time
 from argparse import Namespace
 from pathlib import Path
 
+from desktopchat.backends.pool import Pool
 from desktopchat.core.errors import AppError
+from desktopchat.core.settings import Preferences
 from desktopchat.core.stopping import StopFlag
 from desktopchat.core.units import format_bytes
-from desktopchat.engine import devices
 from desktopchat.library import offers
 from desktopchat.library.convert import convert_folder
 from desktopchat.library.download import Download, Progress
@@ -23,7 +24,10 @@ def download(arguments: Namespace, folders: Folders) -> int:
     hub = Hub(folders.hub_token)
     repository = hub.repository(reference[0])
     wanted = arguments.file or reference[1]
-    offer = offers.choose(repository, wanted) if wanted else offers.recommended(repository.offers, devices.survey())
+    if wanted:
+        offer = offers.choose(repository, wanted)
+    else:
+        offer = offers.recommended(repository.offers, Pool(folders.cache, Preferences, lambda: None).survey())
     shown_at = 0.0
 
     def show(progress: Progress) -> None:

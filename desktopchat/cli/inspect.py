@@ -3,20 +3,18 @@
 import json
 import sys
 from argparse import Namespace
-from contextlib import closing
 from pathlib import Path
 
-from desktopchat.core.chat import Chat, Message
-from desktopchat.core.errors import AppError, ModelError
-from desktopchat.core.events import Checked, Finding, Request
+from desktopchat.cli.service import chat_service
+from desktopchat.core.chat import Message
+from desktopchat.core.errors import AppError, EngineDied, ModelError, OutOfMemory
+from desktopchat.core.events import Checked, Encoded, Event, Finding, Request
 from desktopchat.core.files import MAX_TEXT_BYTES, decode_text, read_text
-from desktopchat.engine.model import open_vocabulary
+from desktopchat.core.pipe import Work
+from desktopchat.core.settings import Options
 from desktopchat.exchange.training import read_message
-from desktopchat.library.verdicts import Verdicts
 from desktopchat.paths import Folders
 from desktopchat.prompt import catalogue
-from desktopchat.store.database import Database
-from desktopchat.store.settings import SettingsStore
 
 
 def read_input() -> str:
@@ -36,25 +34,23 @@ def check_thinking(choice: str | None, checked: Checked) -> None:
 
 
 def prompt(arguments: Namespace, folders: Folders) -> int:
-    messages = _read_messages(arguments.file)
-    request = _request(arguments, folders)
-    with open_vocabulary(arguments.model, Verdicts(folders.cache)) as model:
-        formatter = model.formatter_for(request)
-        result = formatter.prompt(request.chat, messages)
-        check_thinking(arguments.thinking, checked := formatter.report(request.settings))
-        print_findings(checked)
-    print(json.dumps({"text": result.text, "ids": result.ids}, ensure_ascii=False) if arguments.json else result.text)
+    encoded, checked = _inspect(Work.ENCODE, arguments, folders, _read_messages(arguments.file))
+    assert isinstance(encoded, Encoded) and isinstance(checked, Checked)
+    check_thinking(arguments.thinking, checked)
+    print_findings(checked)
+    result = {"text": encoded.text, "ids": encoded.ids}
+    print(json.dumps(result, ensure_ascii=False) if arguments.json else encoded.text)
     return 0
 
 
 def check(arguments: Namespace, folders: Folders) -> int:
-    request = _request(arguments, folders)
     try:
-        with open_vocabulary(arguments.model, Verdicts(folders.cache)) as model:
-            checked = model.formatter_for(request).report(request.settings)
+        (checked,) = _inspect(Work.CHECK, arguments, folders, [])
+        assert isinstance(checked, Checked)
         usable, template, stop_ids, findings = checked.usable, checked.template.name, checked.stop_ids, checked.findings
-    except ModelError as error:
-        usable, template, stop_ids, findings = False, "", {}, (Finding(error.code, str(error)),)
+    except (ModelError, EngineDied, OutOfMemory) as error:
+        code = error.code if isinstance(error, ModelError) else "engine-failed"
+        usable, template, stop_ids, findings = False, "", {}, (Finding(code, str(error)),)
     if arguments.json:
         listed = [{"code": each.code, "message": each.message, "repaired": each.repaired} for each in findings]
         result = {"usable": usable, "template": template, "eog_ids": list(stop_ids), "findings": listed}
@@ -71,11 +67,14 @@ def check(arguments: Namespace, folders: Folders) -> int:
     return 0
 
 
-def _request(arguments: Namespace, folders: Folders) -> Request:
-    with closing(Database(folders.database)) as database:
-        settings = SettingsStore(database).for_model(str(arguments.model))
-    template = catalogue.from_name_or_file(arguments.template, settings) if arguments.template else None
-    return Request(Chat(template=template, thinking=getattr(arguments, "thinking", None) or ""), settings)
+def _inspect(work: Work, arguments: Namespace, folders: Folders, messages: list[Message]) -> list[Event]:
+    events: list[Event] = []
+    with chat_service(folders) as service:
+        settings = service.settings.for_model(str(arguments.model))
+        template = catalogue.from_name_or_file(arguments.template, settings) if arguments.template else None
+        options = Options(str(arguments.model), template=template, thinking=getattr(arguments, "thinking", None) or "")
+        service.pool.inspect(work, Request(options, settings, tuple(messages)), events.append)
+    return events
 
 
 def _read_messages(path: Path) -> list[Message]:
@@ -97,5 +96,5 @@ def _read_messages(path: Path) -> list[Message]:
             raise AppError(f"Message {number} of {name} cannot be used: {error}.") from error
         except (KeyError, TypeError, AttributeError) as error:
             raise AppError(f'Message {number} of {name} needs a "role" and a "content".') from error
-        messages.append(Message(role, content, reasoning))
+        messages.append(Message.of(role, content, reasoning))
     return messages

@@ -1,1 +1,1 @@
-"""Plain data and errors that every layer shares. Standard library only."""
+"""Plain data and errors that every layer shares."""

@@ -2,16 +2,18 @@
 
 import time
 import uuid
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, replace
 from enum import StrEnum
-from typing import Literal
+from typing import Any, Literal, NamedTuple, Self
 
 from desktopchat.core.errors import AppError
-from desktopchat.core.settings import Hardware, Sampling, Template
+from desktopchat.core.parts import Document, Part, Reasoning, Text, text_parts
+from desktopchat.core.settings import Options, Sampling
 
 Role = Literal["system", "user", "assistant"]
 MAX_MESSAGE_CHARACTERS = 4_000_000
+COPY_SUFFIX = " (copy)"
 _TITLE_LENGTH = 60
 
 
@@ -57,40 +59,58 @@ class Reply:
     stop: Stop = Stop(StopReason.INTERRUPTED)
     # Tokens that the reply was made to begin with count both here and among its ids.
     prompt_tokens: int = 0
-    opening_tokens: int = 0
+    prefill_tokens: int = 0
     # The context held `cached_tokens`, of which `matched_tokens` began the prompt and `reused_tokens` could be kept.
     cached_tokens: int = 0
     matched_tokens: int = 0
     reused_tokens: int = 0
+    # How many old messages the prompt left out, and the id of the one after them.
     dropped_messages: int = 0
+    first_kept: str = ""
     context_size: int = 0
     timings: Timings = Timings()
-
-
-@dataclass(frozen=True)
-class Attachment:
-    name: str
-    text: str
+    # The process that is writing it, until it ends.
+    writer: str = ""
 
 
 @dataclass(frozen=True)
 class Message:
     role: Role
-    content: str = ""
-    reasoning: str = ""
+    parts: tuple[Part, ...] = ()
     parent: str | None = None
     id: str = field(default_factory=new_id)
     created: float = field(default_factory=time.time)
     # The name in the turn's header, where one generation wrote several turns.
     speaker: str = ""
-    attachments: tuple[Attachment, ...] = ()
     reply: Reply | None = None
+
+    @classmethod
+    def of(cls, role: Role, content: str, reasoning: str = "", documents: Iterable[Document] = (), **rest: Any) -> Self:
+        return cls(role, (*documents, *text_parts(content, reasoning)), **rest)
+
+    @property
+    def content(self) -> str:
+        return "\n\n".join([part.text for part in self.parts if isinstance(part, Text)])
+
+    @property
+    def reasoning(self) -> str:
+        return "\n\n".join([part.text for part in self.parts if isinstance(part, Reasoning)])
+
+    @property
+    def documents(self) -> list[Document]:
+        return [part for part in self.parts if isinstance(part, Document)]
 
     @property
     def full_text(self) -> str:
-        """The content after its attachments, as the model reads it."""
-        files = [f'File: {file.name}\n"""\n{file.text}\n"""' for file in self.attachments]
-        return "\n\n".join([*files, self.content] if self.content else files)
+        """The content after its documents, as the model reads it."""
+        files = [f'File: {file.name}\n"""\n{file.text}\n"""' for file in self.documents]
+        return "\n\n".join([*files, content] if (content := self.content) else files)
+
+    @property
+    def prompt_role(self) -> Role:
+        """A model that writes several turns may write the user's, or the system's."""
+        spoken: dict[str, Role] = {"user": "user", "system": "system"}
+        return spoken.get(self.speaker.casefold(), self.role)
 
     def check_size(self) -> None:
         if (size := len(self.full_text)) > MAX_MESSAGE_CHARACTERS:
@@ -98,28 +118,45 @@ class Message:
 
 
 @dataclass(frozen=True)
+class Unsent:
+    """What the user has typed in a chat, and not yet sent."""
+
+    text: str = ""
+    documents: tuple[Document, ...] = ()
+    prefill: str = ""
+    # The text of each open edit box, by its message's id.
+    edits: dict[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
 class Chat:
     id: str = field(default_factory=new_id)
     title: str = ""
+    # Otherwise the title follows the first message.
+    is_named: bool = False
     created: float = field(default_factory=time.time)
     updated: float = field(default_factory=time.time)
     pinned: bool = False
     folder: str = ""
     # The last message of the branch on show.
     leaf: str | None = None
-    draft: str = ""
-    draft_attachments: tuple[Attachment, ...] = ()
-    model: str = ""
-    system_prompt: str = ""
-    sampling: Sampling = field(default_factory=Sampling)
-    thinking: str = ""
-    stop_texts: tuple[str, ...] = ()
-    grammar: str = ""
-    raw: bool = False
-    turn_limit: int = 1
-    # Given on the command line, for this chat alone; they win over the model's settings.
-    template: Template | None = None
-    hardware: Hardware | None = None
+    options: Options = field(default_factory=Options)
+    unsent: Unsent = field(default_factory=Unsent)
+
+    def with_options(self, **fields: Any) -> Self:
+        return replace(self, options=replace(self.options, **fields))
+
+    def with_unsent(self, **fields: Any) -> Self:
+        return replace(self, unsent=replace(self.unsent, **fields))
+
+
+class ChatSummary(NamedTuple):
+    id: str
+    title: str
+    updated: float
+    pinned: bool
+    folder: str
+    is_deleted: bool = False
 
 
 def last_generated(messages: Sequence[Message]) -> Reply:
@@ -128,7 +165,19 @@ def last_generated(messages: Sequence[Message]) -> Reply:
     return next(replies, Reply())
 
 
+def memory_start(messages: Sequence[Message]) -> int:
+    """The index of the message after those that the newest reply left out."""
+    first_kept = last_generated(messages).first_kept
+    return next((index for index, message in enumerate(messages) if message.id == first_kept), 0) if first_kept else 0
+
+
 def title_from(message: Message) -> str:
-    text = message.content.strip() or " ".join(file.name for file in message.attachments)
+    text = message.content.strip() or " ".join(file.name for file in message.documents)
     line = " ".join(text[:1000].partition("\n")[0].split())
     return line if len(line) <= _TITLE_LENGTH else line[: _TITLE_LENGTH - 1].rstrip() + "…"
+
+
+def is_title_from(title: str, message: Message) -> bool:
+    """Whether `title` is this message's, perhaps on a copy of its chat."""
+    own = title_from(message)
+    return bool(own) and title.startswith(own) and not title[len(own) :].replace(COPY_SUFFIX, "")

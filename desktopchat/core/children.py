@@ -1,11 +1,14 @@
 """Helper processes, for work that may hang or abort."""
 
+import ctypes
 import os
+import signal
 import subprocess
 import sys
 from pathlib import Path
 
 CHILD_FLAG = "--child"
+_SET_PARENT_DEATH_SIGNAL = 1
 
 
 def start_child(module: str, *arguments: str) -> subprocess.Popen[bytes]:
@@ -26,3 +29,25 @@ def start_child(module: str, *arguments: str) -> subprocess.Popen[bytes]:
         # Ctrl+C in a terminal is for the parent to handle.
         start_new_session=True,
     )
+
+
+def end_with_parent() -> None:
+    """A child ends when its input does. On Linux, this ends even one that is frozen, with the thread that began it."""
+    if sys.platform == "linux":
+        ctypes.CDLL(None).prctl(_SET_PARENT_DEATH_SIGNAL, ctypes.c_ulong(signal.SIGKILL))
+
+
+def process_name(pid: int) -> str:
+    """Empty if there is no such process. The start time tells it from a later one with the same number."""
+    import psutil
+
+    try:
+        process = psutil.Process(pid)
+        return "" if process.status() == psutil.STATUS_ZOMBIE else f"{pid}-{int(process.create_time())}"
+    except (psutil.Error, OverflowError):
+        return ""
+
+
+def is_running(name: str) -> bool:
+    pid = name.partition("-")[0]
+    return pid.isdecimal() and process_name(int(pid)) == name

@@ -1,35 +1,49 @@
-"""Requests go into the engine and immutable events come out."""
+"""Requests go to a backend, and events come back. Both cross a helper's pipe as they are."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from enum import StrEnum
 
-from desktopchat.core.chat import Chat, Message, Reply, Stop, Timings
+from msgspec import Struct
+
+from desktopchat.core.chat import Message, Reply, Stop, Timings
 from desktopchat.core.machine import Footprint, Machine
-from desktopchat.core.settings import Hardware, ModelSettings, Sampling, Template
+from desktopchat.core.parts import Part, PartChange
+from desktopchat.core.recording import SourceRun
+from desktopchat.core.settings import Hardware, ModelSettings, Options, Sampling, Template
 from desktopchat.core.tokens import Trace
 
 
 @dataclass(frozen=True)
-class Opening:
+class Prefill:
     """How a reply must begin: tokens of an earlier one, or the user's own words."""
 
     tokens: Trace = field(default_factory=Trace)
     text: str = ""
+    # Of a reply that is continued, what those tokens have already given. It is only ever added to.
+    written: tuple[Part, ...] | None = None
 
 
 @dataclass(frozen=True)
 class Request:
     """Everything that affects what the model is given and how it answers."""
 
-    chat: Chat
+    options: Options
     settings: ModelSettings
     messages: tuple[Message, ...] = ()
-    opening: Opening = field(default_factory=Opening)
+    prefill: Prefill = field(default_factory=Prefill)
+    reply_id: str = ""
+    # Requests with one key share a context.
+    cache_key: str = ""
+    speculate: bool = True
+
+    @property
+    def model(self) -> str:
+        return self.options.model
 
     @property
     def hardware(self) -> Hardware:
-        return self.chat.hardware or self.settings.hardware
+        return self.options.hardware or self.settings.hardware
 
 
 class Remedy(StrEnum):
@@ -53,8 +67,11 @@ class Finding:
         return not self.repaired or self.code in ("no-template", "template-error")
 
 
-@dataclass(frozen=True)
-class Checked:
+class _Event(Struct, frozen=True, tag=True):
+    pass
+
+
+class Checked(_Event, frozen=True):
     """What the model check found, for one model with one template."""
 
     usable: bool
@@ -63,26 +80,24 @@ class Checked:
     stop_ids: dict[int, str]
     stop_texts: tuple[str, ...]
     thinking_options: tuple[str, ...]
-    markers: Mapping[str, int]
+    markers: dict[str, int]
     vocabulary_size: int
 
 
-@dataclass(frozen=True)
-class Surveyed:
-    """The machine as it is with no model loaded, and the needs of the model that is about to be."""
+class Surveyed(_Event, frozen=True):
+    """The machine as it is now, and the needs of the model that is about to be loaded."""
 
     machine: Machine
-    path: str = ""
     footprint: Footprint | None = None
 
 
-@dataclass(frozen=True)
-class Loading:
+class Loading(_Event, frozen=True):
     fraction: float
 
 
-@dataclass(frozen=True)
-class Loaded:
+class Loaded(_Event, frozen=True):
+    """Comes again whenever the context has grown."""
+
     path: str
     hardware: Hardware
     backend: str
@@ -98,13 +113,14 @@ class Loaded:
     seconds: float
 
 
-@dataclass(frozen=True)
-class Unloaded:
-    pass
+class Encoded(_Event, frozen=True):
+    """The prompt for all of a request's messages, whatever its length."""
+
+    text: str
+    ids: list[int]
 
 
-@dataclass(frozen=True)
-class Previewed:
+class Previewed(_Event, frozen=True):
     """The prompt that a request would get."""
 
     # Empty where the last message does not fit.
@@ -112,39 +128,36 @@ class Previewed:
     tokens: int
     context_size: int
     dropped_messages: int
-    attachment_tokens: tuple[int, ...]
+    document_tokens: tuple[int, ...]
 
 
-@dataclass(frozen=True)
-class Started:
+class Started(_Event, frozen=True):
     """Begins a message. With a turn limit above one, a request can begin several."""
 
+    message_id: str
     reply: Reply
-    # The prompt, then the opening.
-    tokens: Trace
+    prompt: Trace
+    sources: tuple[SourceRun, ...]
+    prefill: Trace
 
 
-@dataclass(frozen=True)
-class Reading:
+class Reading(_Event, frozen=True):
     done: int
     total: int
 
 
-@dataclass(frozen=True)
-class Wrote:
-    """New tokens, and the whole message so far."""
+class Delta(_Event, frozen=True):
+    """New tokens with the changes that they make, together so that no crash can part them."""
 
     tokens: Trace
-    content: str
-    reasoning: str
+    changes: tuple[PartChange, ...]
     speaker: str
     timings: Timings
 
 
-@dataclass(frozen=True)
-class Finished:
+class Finished(_Event, frozen=True):
     stop: Stop
 
 
-Event = Checked | Surveyed | Loading | Loaded | Unloaded | Previewed | Started | Reading | Wrote | Finished
+Event = Checked | Surveyed | Loading | Loaded | Encoded | Previewed | Started | Reading | Delta | Finished
 Emit = Callable[[Event], None]

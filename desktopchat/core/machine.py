@@ -20,6 +20,8 @@ class Machine:
     gpus: tuple[Gpu, ...] = ()
     # Why there are no GPUs, if there are none.
     no_gpu_reason: str = ""
+    # The engine's version, and the processor features that it uses.
+    engine: str = ""
 
     def usable_gpus(self, device: str | None = None) -> list[Gpu]:
         """The named GPU, or those that the engine would choose."""

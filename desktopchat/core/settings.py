@@ -90,6 +90,23 @@ class Template:
 
 
 @dataclass(frozen=True)
+class Options:
+    """What a chat asks of its model."""
+
+    model: str = ""
+    system_prompt: str = ""
+    sampling: Sampling = Sampling()
+    thinking: str = ""
+    stop_texts: tuple[str, ...] = ()
+    grammar: str = ""
+    raw: bool = False
+    turn_limit: int = 1
+    # Given on the command line, for this chat alone; they win over the model's settings.
+    template: Template | None = None
+    hardware: Hardware | None = None
+
+
+@dataclass(frozen=True)
 class ModelSettings:
     hardware: Hardware = Hardware()
     template: str = OWN_TEMPLATE

@@ -6,6 +6,9 @@ from enum import Enum, IntEnum, StrEnum, auto
 from itertools import groupby
 from typing import NamedTuple, Protocol, Self
 
+# The id that stands for all the tokens of a deleted message.
+GAP = -1
+
 
 class Kind(StrEnum):
     TEXT = "text"
@@ -14,6 +17,7 @@ class Kind(StrEnum):
     END = "end"
     CONTROL = "control"
     USER_DEFINED = "user-defined"
+    GAP = "gap"
 
     @property
     def is_marker(self) -> bool:
@@ -26,6 +30,8 @@ class Origin(IntEnum):
     USER = 2
     EARLIER_REPLY = 3
     GENERATED = 4
+    # Where a template's output cannot be traced back to its input.
+    UNTRACED = 5
 
 
 class Spelling(NamedTuple):
@@ -38,7 +44,7 @@ class Spelling(NamedTuple):
         return self.piece.decode(errors="backslashreplace")
 
 
-class Odds(NamedTuple):
+class TokenProbabilities(NamedTuple):
     """The model's own distribution where a token was drawn, before any sampler."""
 
     probability: float
@@ -83,37 +89,60 @@ class Trace:
     origins: bytearray = field(default_factory=bytearray)
     spellings: dict[int, Spelling] = field(default_factory=dict)
     # One entry for each generated token; None where the token was given rather than drawn.
-    odds: list[Odds | None] = field(default_factory=list)
+    probabilities: list[TokenProbabilities | None] = field(default_factory=list)
 
     @classmethod
-    def of(cls, vocabulary: Vocabulary, ids: Iterable[int], origins: bytes, odds: Iterable[Odds | None] = ()) -> Self:
-        trace = cls(list(ids), bytearray(origins), {}, list(odds))
-        seen = set(trace.ids).union(*(entry.likeliest_ids for entry in trace.odds if entry))
-        trace.spellings = {token: vocabulary.spelling(token) for token in seen}
+    def of(
+        cls,
+        vocabulary: Vocabulary,
+        ids: Iterable[int],
+        origins: bytes,
+        probabilities: Iterable[TokenProbabilities | None] = (),
+    ) -> Self:
+        trace = cls(list(ids), bytearray(origins), {}, list(probabilities))
+        trace.spellings = {token: vocabulary.spelling(token) for token in trace.named_ids()}
         return trace
+
+    def named_ids(self) -> list[int]:
+        """Each id that needs a spelling."""
+        return sorted(set(self.ids).union(*(entry.likeliest_ids for entry in self.probabilities if entry)))
+
+    def slice(self, start: int, end: int | None = None) -> "Trace":
+        """Some of its tokens, with no spelling that only the others need."""
+        first, last = (max(edge - self.prompt_length, 0) for edge in (start, len(self.ids) if end is None else end))
+        part = Trace(self.ids[start:end], self.origins[start:end], {}, self.probabilities[first:last])
+        part.spellings = {token: self.spellings[token] for token in part.named_ids()}
+        return part
+
+    def is_consistent(self) -> bool:
+        return (
+            len(self.probabilities) <= len(self.ids) == len(self.origins)
+            and max(self.origins, default=0) < len(Origin)
+            and self.spellings.keys() >= set(self.named_ids())
+        )
 
     def extend(self, more: "Trace") -> None:
         self.ids += more.ids
         self.origins += more.origins
         self.spellings |= more.spellings
-        self.odds += more.odds
+        self.probabilities += more.probabilities
 
     @property
     def prompt_length(self) -> int:
-        return len(self.ids) - len(self.odds)
+        return len(self.ids) - len(self.probabilities)
 
-    def odds_at(self, position: int) -> Odds | None:
-        return self.odds[position - self.prompt_length] if position >= self.prompt_length else None
+    def probabilities_at(self, position: int) -> TokenProbabilities | None:
+        return self.probabilities[position - self.prompt_length] if position >= self.prompt_length else None
 
     def text(self, start: int = 0, end: int | None = None) -> str:
         return b"".join(self.spellings[token].piece for token in self.ids[start:end]).decode(errors="replace")
 
-    def mixed(self, start: int = 0, end: int | None = None) -> list[int | str]:
-        """Markers as ids, and the text between them as strings."""
-        result: list[int | str] = []
+    def mixed(self, start: int = 0, end: int | None = None) -> list[int | str | None]:
+        """Markers as ids, and the text between them as strings. A gap is None."""
+        result: list[int | str | None] = []
         for is_marker, tokens in groupby(self.ids[start:end], lambda token: self.spellings[token].kind.is_marker):
             if is_marker:
-                result += tokens
+                result += [None if token == GAP else token for token in tokens]
             else:
                 result.append(b"".join(self.spellings[token].piece for token in tokens).decode(errors="replace"))
         return result

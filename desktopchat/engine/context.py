@@ -8,14 +8,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from desktopchat.core.errors import AppError, Cancelled, OutOfMemory
+from desktopchat.core.errors import AppError, Cancelled, EngineDied, OutOfMemory
 from desktopchat.core.settings import Hardware
 from desktopchat.core.stopping import StopFlag
 from desktopchat.engine import native
+from desktopchat.engine.context_cache import Checkpoint, Snapshot
 from desktopchat.engine.devices import default_threads, usable_cpus
 from desktopchat.engine.native import llama
 from desktopchat.engine.weights import Weights
-from desktopchat.store.contexts import Checkpoint, Snapshot
 
 MAX_OUTPUTS = 32
 _BATCH = 512
@@ -69,9 +69,10 @@ class Context:
             self.decode([0, 0], outputs=1)
             self.can_truncate = bool(llama.llama_memory_seq_rm(self._memory, 0, 1, -1))
             self.clear()
-        except AppError:
+        except AppError as error:
             self.close()
-            raise
+            # Some backends allocate only when they first compute.
+            raise OutOfMemory(str(error)) from error
 
     def close(self) -> None:
         llama.llama_batch_ext_free(self._batch)
@@ -105,15 +106,16 @@ class Context:
             self.truncate(len(self.tokens))
             raise Cancelled
         if status:
-            self.clear()
-            raise OutOfMemory(f"The engine could not go on (code {status}): {log.reason}.")
+            # A backend that has failed once may stay failed, so this engine is not used again.
+            raise EngineDied(f"The engine could not go on (code {status}): {log.reason}.")
         self.tokens += tokens
         self.unsaved_tokens += len(tokens)
 
     def logits(self, index: int = -1) -> NDArray[np.float32]:
         """A view that is valid until the next decode."""
-        address = ctypes.addressof(llama.llama_get_logits_ith(self._handle, index).contents)
-        return np.frombuffer(self._row.from_address(address), np.float32)
+        if not (row := llama.llama_get_logits_ith(self._handle, index)):
+            raise EngineDied("The engine could not go on: it computed no result.")
+        return np.frombuffer(self._row.from_address(ctypes.addressof(row.contents)), np.float32)
 
     def truncate(self, length: int) -> bool:
         removed = bool(llama.llama_memory_seq_rm(self._memory, 0, length, -1))
@@ -167,7 +169,7 @@ class Context:
 
     def restore(self, snapshot: Snapshot) -> None:
         self.clear()
-        restored = self._set_state(snapshot.state, 0)
+        restored = len(snapshot.tokens) <= self.size and self._set_state(snapshot.state, 0)
         if restored and llama.llama_memory_seq_pos_max(self._memory, 0) == len(snapshot.tokens) - 1:
             self.tokens, self._checkpoints = list(snapshot.tokens), list(snapshot.checkpoints)
         else:

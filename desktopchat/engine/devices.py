@@ -22,7 +22,8 @@ def survey() -> Machine:
     capable = backends or any(native.llama._base_path.glob("*ggml-vulkan*"))
     reason = "no GPU was found on this machine" if capable else "this build of the engine has no GPU support"
     memory = psutil.virtual_memory()
-    return Machine(memory.total, memory.available, gpus, "" if gpus else reason)
+    engine = f"llama-cpp-python {native.VERSION}\n{native.llama.llama_print_system_info().decode().strip(' |')}"
+    return Machine(memory.total, memory.available, gpus, "" if gpus else reason, engine)
 
 
 def usable_cpus() -> int:

@@ -5,21 +5,24 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from desktopchat.core.errors import ContextOverflow
-from desktopchat.core.events import Emit, Previewed, Request, Surveyed, Unloaded
+from desktopchat.core.errors import ContextOverflow, ModelError
+from desktopchat.core.events import Emit, Encoded, Previewed, Reading, Request, Surveyed
+from desktopchat.core.parts import text_parts
+from desktopchat.core.pipe import Limits, Work
 from desktopchat.core.stopping import StopFlag
 from desktopchat.core.tokens import Trace
 from desktopchat.engine import devices
 from desktopchat.engine.context import Context, common_prefix
+from desktopchat.engine.context_cache import ContextCache
 from desktopchat.engine.generation import Generation, checkpoint_positions
-from desktopchat.engine.loading import LoadedModel, load
-from desktopchat.library import crashes
-from desktopchat.library.model_file import describe, identity_of
+from desktopchat.engine.loading import LoadedModel
+from desktopchat.engine.measuring import footprint_of
+from desktopchat.engine.model import open_vocabulary
+from desktopchat.library.model_file import describe
 from desktopchat.library.verdicts import Verdicts
-from desktopchat.paths import Folders
-from desktopchat.prompt.encoding import Prompt
+from desktopchat.prompt.fitting import Fitted
 from desktopchat.prompt.sandbox import Sandbox
-from desktopchat.store.contexts import ContextCache
+from desktopchat.store.context_folders import ContextFolders, is_same_chat
 
 # Less than this is quick to read again, and not worth writing a whole context for.
 _WORTH_SAVING_TOKENS = 256
@@ -27,105 +30,147 @@ _PLACEHOLDER = "…"
 
 
 class Engine:
-    def __init__(self, folders: Folders, contexts: ContextCache) -> None:
-        self._folders = folders
-        self._contexts = contexts
-        self._verdicts = Verdicts(folders.cache)
+    """Holds at most one model, from LOAD to UNLOAD."""
+
+    def __init__(self, cache: Path, limits: Limits) -> None:
+        self._limits = limits
+        self._contexts = ContextCache(ContextFolders(cache / "contexts"), limits)
+        self._verdicts = Verdicts(cache)
         self._sandbox = Sandbox()
         self._loaded: LoadedModel | None = None
-        # The chat whose tokens the context holds.
+        # The cache key of the request whose tokens the context holds.
         self._owner = ""
 
-    def has_loaded(self, request: Request) -> bool:
-        if not self._loaded or (self._loaded.report.path, self._loaded.report.hardware) != (
-            request.chat.model,
-            request.hardware,
-        ):
-            return False
-        try:
-            # A fine-tuner overwrites the same file again and again.
-            return identity_of(Path(request.chat.model)) == self._loaded.model.file.identity
-        except OSError:
-            return False
+    @property
+    def cached_bytes(self) -> int:
+        return self._contexts.memory_bytes
 
-    def load(self, request: Request, emit: Emit, stop: StopFlag) -> LoadedModel:
-        """Loads the request's model unless it is there already, and reports it and its check."""
-        path = request.chat.model
-        if self._loaded is None or not self.has_loaded(request):
-            file = describe(Path(path))
-            self.unload(emit)
-            with crashes.running(self._folders.running, path):
-                self._loaded = load(path, file, request.hardware, self._verdicts, self._sandbox, emit, stop)
-        emit(self._loaded.report)
-        emit(self._loaded.model.formatter_for(request).report(request.settings))
-        return self._loaded
+    def set_limits(self, limits: Limits) -> None:
+        self._limits = limits
+        self._contexts.set_limits(limits)
 
-    def preview(self, request: Request, emit: Emit, stop: StopFlag) -> Prompt:
-        """Reports the prompt for a request. An empty last message stands for one that is yet to be typed."""
-        model = self.load(request, emit, stop).model
-        last = request.messages[-1]
-        if is_empty := not last.full_text.strip():
-            request = replace(request, messages=(*request.messages[:-1], replace(last, content=_PLACEHOLDER)))
-        costs = tuple(model.count_tokens(attachment.text) for attachment in last.attachments)
-        try:
-            prompt, dropped = model.prompt_for(model.formatter_for(request), request)
-        except ContextOverflow as overflow:
-            emit(Previewed(Trace(), overflow.needed, overflow.size, 0, costs))
-            return Prompt()
-        tokens = prompt.last_user_text().start if is_empty else len(prompt.ids)
-        trace = Trace.of(model.vocabulary, prompt.ids, bytes(prompt.origins))
-        emit(Previewed(trace, tokens, model.context_size, dropped, costs))
-        return prompt
-
-    def read_ahead(self, request: Request, emit: Emit, stop: StopFlag, keep_going: Callable[[], bool]) -> None:
-        """Previews a request, then computes as much of its prompt as is already certain."""
-        prompt = self.preview(request, emit, stop)
-        has_draft = bool(request.messages[-1].full_text.strip())
-        ids = prompt.ids[: -1 if has_draft else prompt.last_user_text().start]
-        if not ids or not keep_going():
-            return
-        with crashes.running(self._folders.running, request.chat.model):
-            context = self._context_for(request.chat.id, stop)
-            if (matched := common_prefix(context.tokens, ids)) < len(ids):
-                context.rewind(matched)
-                context.read(ids, checkpoint_positions(prompt), keep_going, want_logits=False)
-
-    def reply(self, request: Request, emit: Emit, stop: StopFlag, speculate: bool = True) -> None:
-        model = self.load(request, emit, stop).model
-        generation = Generation(model, model.formatter_for(request), request, emit, speculate)
-        with crashes.running(self._folders.running, request.chat.model):
-            generation.run(self._context_for(request.chat.id, stop))
-
-    def survey(self, emit: Emit) -> None:
-        emit(Surveyed(devices.survey()))
+    def run(
+        self, work: Work, request: Request | None, emit: Emit, stop: StopFlag, keep_reading: Callable[[], bool]
+    ) -> None:
+        if request is None:
+            self._unload() if work is Work.UNLOAD else emit(Surveyed(devices.survey()))
+        elif work is Work.MEASURE:
+            self._sandbox.start()
+            footprint = footprint_of(describe(Path(request.model)), self._verdicts)
+            emit(Surveyed(devices.survey(), footprint))
+        elif work is Work.LOAD:
+            self._load(request, emit, stop)
+        elif work in (Work.CHECK, Work.ENCODE):
+            self._inspect(request, emit, encode=work is Work.ENCODE)
+        else:
+            assert self._loaded
+            emit(self._loaded.report)
+            emit(self._loaded.model.formatter_for(request).report(request.settings))
+            if work is Work.REPLY:
+                self._reply(self._loaded, request, emit, stop)
+            elif (fitted := self._preview(self._loaded, request, emit)) and work is Work.READ_AHEAD and keep_reading():
+                self._read_ahead(self._loaded, request, fitted, emit, stop, keep_reading)
 
     def save_if_worthwhile(self) -> None:
         context = self._loaded.context if self._loaded else None
         if context and context.unsaved_tokens >= max(_WORTH_SAVING_TOKENS, len(context.tokens) // 10):
             self._save()
 
-    def unload(self, emit: Emit) -> None:
+    def _load(self, request: Request, emit: Emit, stop: StopFlag) -> None:
+        file = describe(Path(request.model))
+        if (footprint := footprint_of(file, self._verdicts)) is None:
+            name = Path(request.model).name
+            raise ModelError(f"{name} holds only a vocabulary, so it cannot chat.", "not-a-chat-model")
+        self._loaded = LoadedModel(request, file, footprint, self._limits, self._sandbox, emit, stop)
+        emit(self._loaded.report)
+
+    def _unload(self) -> None:
+        self._sandbox.close()
         if self._loaded:
             self._save()
             self._loaded.close()
-            self._loaded, self._owner = None, ""
-            emit(Unloaded())
+            self._loaded = None
+        self._contexts.wait_until_written()
 
-    def close(self) -> None:
-        self._sandbox.close()
-        self.unload(lambda _event: None)
+    def _inspect(self, request: Request, emit: Emit, encode: bool) -> None:
+        with open_vocabulary(Path(request.model), self._sandbox) as model:
+            formatter = model.formatter_for(request)
+            if encode:
+                prompt = formatter.prompt(request.options, request.messages)
+                emit(Encoded(prompt.text, prompt.ids))
+            emit(formatter.report(request.settings))
 
-    def _context_for(self, chat_id: str, stop: StopFlag) -> Context:
+    def _preview(self, loaded: LoadedModel, request: Request, emit: Emit) -> Fitted | None:
+        """An empty last message stands for one that is yet to be typed."""
+        model, last = loaded.model, request.messages[-1]
+        if is_empty := not last.full_text.strip():
+            request = replace(request, messages=(*request.messages[:-1], replace(last, parts=text_parts(_PLACEHOLDER))))
+        costs = tuple(model.count_tokens(document.text) for document in last.documents)
+        try:
+            fitted = model.fit(request, loaded.context_sizes(self._limits))
+        except ContextOverflow as overflow:
+            emit(Previewed(Trace(), overflow.needed, overflow.size, 0, costs))
+            return None
+        prompt = fitted.prompt
+        tokens = (prompt.last_user_text().start or len(prompt.ids)) if is_empty else len(prompt.ids)
+        trace = Trace.of(model.vocabulary, prompt.ids, bytes(prompt.origins))
+        emit(Previewed(trace, tokens, fitted.context_size, fitted.dropped_messages, costs))
+        return fitted
+
+    def _read_ahead(
+        self,
+        loaded: LoadedModel,
+        request: Request,
+        fitted: Fitted,
+        emit: Emit,
+        stop: StopFlag,
+        keep_reading: Callable[[], bool],
+    ) -> None:
+        """Computes as much of a prompt as is already certain."""
+        has_text = bool(request.messages[-1].full_text.strip())
+        ids = fitted.prompt.ids[: -1 if has_text else fitted.prompt.last_user_text().start]
+        if not ids or not self._make_room(loaded, fitted, emit):
+            return
+        context = self._context_for(request, ids, stop)
+
+        def report() -> bool:
+            emit(Reading(len(context.tokens), len(ids)))
+            return keep_reading()
+
+        if (matched := common_prefix(context.tokens, ids)) < len(ids):
+            context.rewind(matched)
+            context.read(ids, checkpoint_positions(fitted.prompt), report, want_logits=False)
+
+    def _reply(self, loaded: LoadedModel, request: Request, emit: Emit, stop: StopFlag) -> None:
+        generation = Generation(loaded, request, emit)
+        while not self._make_room(
+            loaded, fitted := loaded.model.fit(request, loaded.context_sizes(self._limits)), emit
+        ):
+            stop.check()
+        generation.run(fitted, lambda ids: self._context_for(request, ids, stop))
+
+    def _make_room(self, loaded: LoadedModel, fitted: Fitted, emit: Emit) -> bool:
+        """False if the context could not grow as far as the prompt was fitted for."""
+        if fitted.context_size > loaded.context.size:
+            loaded.grow(fitted.context_size)
+            emit(loaded.report)
+        return fitted.context_size <= loaded.context.size
+
+    def _context_for(self, request: Request, ids: list[int], stop: StopFlag) -> Context:
         assert self._loaded
-        context = self._loaded.context
-        if chat_id != self._owner:
+        context, key = self._loaded.context, request.cache_key
+        if key != self._owner and is_same_chat(key, self._owner):
+            # The chat's saved contexts were erased. What its new prompt does not hold must never be saved again.
+            context.rewind(common_prefix(context.tokens, ids))
+            context.unsaved_tokens = len(context.tokens)
+        elif key != self._owner:
             # No chat borrows another's prefix: even equal tokens give slightly different values in other batches.
-            saved = self._contexts.get(chat_id, self._loaded.cache_key)
+            saved = self._contexts.get(key, self._loaded.fingerprint)
             self._save()
             context.clear()
-            self._owner = chat_id
             if saved:
                 context.restore(saved)
+        self._owner = key
         context.obey(stop)
         return context
 
@@ -135,4 +180,4 @@ class Engine:
         if context.tokens and context.unsaved_tokens and self._contexts.accepts(self._owner, context.snapshot_bytes()):
             # There may be no memory for a copy, and it is only a cache.
             with suppress(OSError):
-                self._contexts.put(self._owner, self._loaded.cache_key, context.snapshot())
+                self._contexts.put(self._owner, self._loaded.fingerprint, context.snapshot())

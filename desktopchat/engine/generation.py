@@ -2,27 +2,29 @@
 
 import secrets
 import time
-from collections.abc import Generator, Iterator
+from collections.abc import Callable, Generator, Iterator
 from contextlib import closing
 from dataclasses import replace
 from itertools import chain
 
-from desktopchat.core.chat import Reply, Stop, StopReason, Timings
-from desktopchat.core.errors import AppError, Cancelled
-from desktopchat.core.events import Emit, Finished, Reading, Request, Started, Wrote
+from desktopchat.core.chat import Message, Reply, Stop, StopReason, Timings, new_id
+from desktopchat.core.errors import AppError, Cancelled, EngineDied
+from desktopchat.core.events import Delta, Emit, Finished, Reading, Request, Started
+from desktopchat.core.parts import Part, changes_between
+from desktopchat.core.recording import runs_of
 from desktopchat.core.settings import MAX_SEED
-from desktopchat.core.tokens import Odds, Origin, Trace
+from desktopchat.core.tokens import Origin, TokenProbabilities, Trace
 from desktopchat.engine.context import Context, common_prefix
-from desktopchat.engine.drafting import Drafter
-from desktopchat.engine.model import Model
+from desktopchat.engine.loading import LoadedModel
 from desktopchat.engine.sampler import Sampler
-from desktopchat.prompt.encoding import Prompt
-from desktopchat.prompt.formatter import Formatter
+from desktopchat.engine.speculation import PromptLookup
+from desktopchat.prompt.encoding import Prompt, generated_here
+from desktopchat.prompt.fitting import Fitted
 
 _SECONDS_BETWEEN_EVENTS = 0.03
 # Each event has the window draw. Where no core is spare, the model waits while it does.
 _FEWER_EVENTS_WHEN_CROWDED = 4
-Drawn = tuple[int, Odds]
+Drawn = tuple[int, TokenProbabilities]
 
 
 def checkpoint_positions(prompt: Prompt) -> set[int]:
@@ -32,71 +34,85 @@ def checkpoint_positions(prompt: Prompt) -> set[int]:
 
 
 class Generation:
-    def __init__(self, model: Model, formatter: Formatter, request: Request, emit: Emit, speculate: bool) -> None:
+    def __init__(self, loaded: LoadedModel, request: Request, emit: Emit) -> None:
         self._began = time.perf_counter()
-        self._model = model
-        self._vocabulary = model.vocabulary
-        self._formatter = formatter
+        self._loaded = loaded
+        self._vocabulary = loaded.model.vocabulary
+        self._formatter = loaded.model.formatter_for(request)
         self._request = request
-        self._chat = request.chat
+        self._options = request.options
         self._emit = emit
-        self._speculate = speculate
-        self._stop_ids = formatter.stop_ids(request.settings)
-        sampling = self._chat.sampling.over(model.file.sampling)
+        self._stop_ids = self._formatter.stop_ids(request.settings)
+        sampling = self._options.sampling.over(loaded.model.file.sampling)
         self._sampling = replace(sampling, seed=secrets.randbelow(MAX_SEED) if sampling.seed is None else sampling.seed)
         self._first_token_at = self._last_token_at = self._last_event_at = self._reasoned_until = 0.0
         self._count = 0
+        self._message_id = request.reply_id
         self._unsent: list[Drawn] = []
+        self._sent_parts: tuple[Part, ...] = request.prefill.written or ()
 
-    def run(self, context: Context) -> None:
-        """Raises before `Started` if the reply cannot begin; after it, always ends with `Finished`."""
-        self._interval = _SECONDS_BETWEEN_EVENTS * (_FEWER_EVENTS_WHEN_CROWDED if context.uses_every_core else 1)
-        prompt, dropped = self._model.prompt_for(self._formatter, self._request)
-        opening = self._opening(prompt)
-        with closing(Sampler(self._vocabulary, self._sampling, self._chat.grammar, self._stop_ids)) as sampler:
-            self._parser = self._formatter.parser(self._chat, prompt)
-            for token in opening.ids:
-                sampler.accept(token, self._parser.is_answering)
-                self._parser.feed(token)
-            ids = prompt.ids + opening.ids
+    def run(self, fitted: Fitted, context_for: Callable[[list[int]], Context]) -> None:
+        """Raises before `Started` if the reply cannot begin. After it, only a failed engine ends without `Finished`."""
+        prompt, prefill = fitted.prompt, self._prefill(fitted.prompt)
+        with closing(Sampler(self._vocabulary, self._sampling, self._options.grammar, self._stop_ids)) as sampler:
+            self._parser = self._formatter.parser(self._options, prompt)
+            answering = self._parser.prefill(prefill.ids, self._request.prefill.written)
+            for token, is_answering in zip(prefill.ids, answering, strict=True):
+                sampler.accept(token, is_answering)
+            context = context_for(ids := prompt.ids + prefill.ids)
+            self._interval = _SECONDS_BETWEEN_EVENTS * (_FEWER_EVENTS_WHEN_CROWDED if context.uses_every_core else 1)
             cached, matched = len(context.tokens), common_prefix(context.tokens, ids)
             # The last token is always computed: a cache holds no logits.
             context.rewind(min(matched, len(ids) - 1))
             reply = Reply(
-                model=self._model.file.name,
-                template="" if self._chat.raw else self._formatter.template.name,
+                model=self._loaded.model.file.name,
+                template="" if self._options.raw else self._formatter.template.name,
                 sampling=self._sampling,
-                token_ids=tuple(opening.ids),
+                token_ids=tuple(prefill.ids),
                 prompt_tokens=len(ids),
-                opening_tokens=len(opening.ids),
+                prefill_tokens=len(prefill.ids),
                 cached_tokens=cached,
                 matched_tokens=matched,
                 reused_tokens=len(context.tokens),
-                dropped_messages=dropped,
+                dropped_messages=fitted.dropped_messages,
+                first_kept=fitted.first_kept,
                 context_size=context.size,
             )
-            trace = Trace.of(self._vocabulary, prompt.ids, bytes(prompt.origins))
-            trace.extend(opening)
-            self._emit(Started(reply, trace))
+            self._start(reply, prompt, prefill)
+            boundaries = checkpoint_positions(prompt)
+            # From here on, the prompt grows into that of any further turn.
+            prompt.add(prefill.ids, Origin.EARLIER_REPLY, self._message_id)
             try:
-                self._read(context, ids, checkpoint_positions(prompt))
+                self._read(context, ids, boundaries)
                 with closing(self._tokens(context, sampler)) as tokens:
-                    stop = self._write_turns(tokens, reply, Prompt("", ids, bytearray(trace.origins)))
+                    stop = self._write_turns(tokens, reply, prompt)
             except Cancelled:
                 stop = Stop(StopReason.CANCELLED)
+            except EngineDied:
+                self._send()
+                raise
             except AppError as error:
                 stop = Stop(StopReason.ERROR, text=str(error))
         self._finish(stop)
 
-    def _opening(self, prompt: Prompt) -> Trace:
-        given, vocabulary = self._request.opening, self._vocabulary
-        ids, odds = given.tokens.ids, given.tokens.odds
-        if any(not 0 <= t < vocabulary.size or vocabulary.spelling(t) != given.tokens.spellings[t] for t in set(ids)):
+    def _prefill(self, prompt: Prompt) -> Trace:
+        given, vocabulary = self._request.prefill, self._vocabulary
+        ids, probabilities, spellings = given.tokens.ids, given.tokens.probabilities, given.tokens.spellings
+        if spellings:
+            is_ours = all(0 <= t < vocabulary.size and vocabulary.spelling(t) == spellings[t] for t in spellings)
+        else:
+            # Its recording is lost, so only its text can tell.
+            is_ours = not ids or generated_here(ids, Message("assistant", given.written or ()).content, vocabulary)
+        if not is_ours or not all(0 <= token < vocabulary.size for token in ids):
             raise AppError("That reply was written with another vocabulary, so this model cannot go on from it.")
         if given.text:
-            ids = self._formatter.answer_ids(self._chat, prompt, given.text)
-            odds = [None] * len(ids)
-        return Trace.of(vocabulary, ids, bytes([Origin.GENERATED]) * len(ids), odds)
+            ids = self._formatter.answer_ids(self._options, prompt, given.text)
+            probabilities = [None] * len(ids)
+        return Trace.of(vocabulary, ids, bytes([Origin.GENERATED]) * len(ids), probabilities)
+
+    def _start(self, reply: Reply, prompt: Prompt, prefill: Trace) -> None:
+        trace = Trace.of(self._vocabulary, prompt.ids, bytes(prompt.origins))
+        self._emit(Started(self._message_id, reply, trace, runs_of(prompt.sources), prefill))
 
     def _read(self, context: Context, ids: list[int], boundaries: set[int]) -> None:
         start = len(context.tokens)
@@ -109,56 +125,51 @@ class Generation:
 
     def _tokens(self, context: Context, sampler: Sampler) -> Generator[Drawn, None, None]:
         """Yields tokens until the context is full. A draft only saves decodes: every token is drawn as usual."""
-        token, odds = sampler.draw(context.logits(), self._parser.is_answering)
-        yield token, odds
-        drafter = Drafter([*context.tokens, token]) if self._speculate and context.can_truncate else None
+        token, probabilities = sampler.draw(context.logits(), self._parser.is_answering)
+        yield token, probabilities
+        lookup = PromptLookup([*context.tokens, token]) if self._request.speculate and context.can_truncate else None
         while (room := context.size - len(context.tokens) - 1) > 0:
-            draft = drafter.propose(room - 1) if drafter else []
+            draft = lookup.propose(room - 1) if lookup else []
             context.decode([token, *draft], outputs=1 + len(draft))
             accepted = 0
             try:
                 for guess in [*draft, None]:
-                    token, odds = sampler.draw(context.logits(accepted), self._parser.is_answering)
-                    yield token, odds
-                    if drafter:
-                        drafter.add(token)
+                    token, probabilities = sampler.draw(context.logits(accepted), self._parser.is_answering)
+                    yield token, probabilities
+                    if lookup:
+                        lookup.add(token)
                     if token != guess:
                         break
                     accepted += 1
             finally:
                 if accepted < len(draft):
                     context.truncate(len(context.tokens) - len(draft) + accepted)
-            if drafter:
-                drafter.learn(len(draft), accepted)
+            if lookup:
+                lookup.learn(len(draft), accepted)
 
     def _write_turns(self, tokens: Iterator[Drawn], reply: Reply, sequence: Prompt) -> Stop:
         stop = self._write_turn(tokens, sequence)
-        for _ in range(self._chat.turn_limit - 1):
+        for _ in range(self._options.turn_limit - 1):
             if stop.reason is not StopReason.EOG or not self._formatter.ends_turn(sequence.ids[-1]):
                 break
             following = None if self._at_limit() else next(tokens, None)
             if following is None or following[0] in self._stop_ids:
                 break
             self._finish(stop)
-            self._parser = self._formatter.parser(self._chat, sequence)
-            origins = bytes(sequence.origins).replace(bytes([Origin.GENERATED]), bytes([Origin.EARLIER_REPLY]))
-            size = len(sequence.ids)
+            self._parser = self._formatter.parser(self._options, sequence)
+            self._message_id, self._sent_parts, size = new_id(), (), len(sequence.ids)
             reply = replace(reply, prompt_tokens=size, cached_tokens=size, matched_tokens=size, reused_tokens=size)
-            self._emit(
-                Started(
-                    replace(reply, token_ids=(), opening_tokens=0), Trace.of(self._vocabulary, sequence.ids, origins)
-                )
-            )
+            self._start(replace(reply, token_ids=(), prefill_tokens=0), sequence, Trace())
             stop = self._write_turn(chain([following], tokens), sequence)
         return stop
 
     def _write_turn(self, tokens: Iterator[Drawn], sequence: Prompt) -> Stop:
-        for token, odds in tokens:
+        for token, probabilities in tokens:
             self._last_token_at = now = time.perf_counter()
             self._first_token_at = self._first_token_at or now
             self._count += 1
-            self._unsent.append((token, odds))
-            sequence.add([token], Origin.GENERATED)
+            self._unsent.append((token, probabilities))
+            sequence.add([token], Origin.EARLIER_REPLY, self._message_id)
             spelling = self._vocabulary.spelling(token)
             if not self._parser.is_answering:
                 self._reasoned_until = now
@@ -178,9 +189,11 @@ class Generation:
         return self._count == self._sampling.max_tokens
 
     def _send(self) -> None:
-        ids, odds = [token for token, _ in self._unsent], [odds for _, odds in self._unsent]
+        if self._loaded.weights.is_overwritten():
+            raise EngineDied("The model's file changed while it was running.")
+        ids, probabilities = [token for token, _ in self._unsent], [probabilities for _, probabilities in self._unsent]
         self._unsent = []
-        tokens = Trace.of(self._vocabulary, ids, bytes([Origin.GENERATED]) * len(ids), odds)
+        tokens = Trace.of(self._vocabulary, ids, bytes([Origin.GENERATED]) * len(ids), probabilities)
         generate = self._last_token_at - self._first_token_at
         timings = Timings(
             first_token=max(self._first_token_at - self._began, 0),
@@ -188,7 +201,9 @@ class Generation:
             reasoning=max(self._reasoned_until - self._first_token_at, 0),
             tokens_per_second=(self._count - 1) / generate if generate else 0,
         )
-        self._emit(Wrote(tokens, self._parser.content, self._parser.reasoning, self._parser.speaker, timings))
+        parts = self._parser.parts
+        changes, self._sent_parts = tuple(changes_between(self._sent_parts, parts)), parts
+        self._emit(Delta(tokens, changes, self._parser.speaker, timings))
 
     def _finish(self, stop: Stop) -> None:
         self._parser.finish()

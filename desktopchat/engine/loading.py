@@ -1,12 +1,15 @@
 """Puts a model on the hardware, asking for less each time that fails."""
 
 import time
-from dataclasses import dataclass, replace
-from pathlib import Path
+from contextlib import suppress
+from dataclasses import replace
 
-from desktopchat.core.errors import AppError, ModelError, OutOfMemory
-from desktopchat.core.events import Emit, Loaded, Loading, Surveyed
-from desktopchat.core.machine import Machine
+import psutil
+
+from desktopchat.core.errors import AppError, EngineDied, ModelError, OutOfMemory
+from desktopchat.core.events import Emit, Loaded, Loading, Request
+from desktopchat.core.machine import Footprint, Machine
+from desktopchat.core.pipe import Limits
 from desktopchat.core.settings import Hardware
 from desktopchat.core.stopping import StopFlag
 from desktopchat.core.units import format_bytes
@@ -16,81 +19,134 @@ from desktopchat.engine.model import Model
 from desktopchat.engine.weights import Weights
 from desktopchat.library import placement
 from desktopchat.library.model_file import ModelFile
-from desktopchat.library.verdicts import Verdicts
 from desktopchat.prompt.sandbox import Sandbox
 
 _SHORTEST_RETRY = 1024
 
 
-@dataclass(frozen=True)
 class LoadedModel:
-    model: Model
     weights: Weights
     context: Context
-    report: Loaded
-    # Everything that a saved context depends on.
-    cache_key: str
+
+    def __init__(
+        self,
+        request: Request,
+        file: ModelFile,
+        footprint: Footprint,
+        limits: Limits,
+        sandbox: Sandbox,
+        emit: Emit,
+        stop: StopFlag,
+    ) -> None:
+        began, hardware = time.perf_counter(), request.hardware
+        if hardware.kv_type != "f16" and hardware.flash_attention is False:
+            raise AppError("A quantised KV cache needs flash attention: turn that on, or use f16.")
+        self._path, self._file, self._footprint, self._hardware = request.model, file, footprint, hardware
+        self._machine, self._taken_gpu = devices.survey(), limits.taken_gpu
+        self._shortfall = self._allocate(limits.most_gpu_layers, emit, stop)
+        self._longest = self.context.size if hardware.context or self._shortfall else file.trained_context
+        self.model = Model(file, self.weights, sandbox)
+        self._seconds = time.perf_counter() - began
+        self.report = self._describe()
+
+    @property
+    def fingerprint(self) -> str:
+        """Everything that a saved context depends on. Its length matters only to a model that rescales positions."""
+        settings = replace(self._hardware, gpu_layers=self.weights.gpu_layers, context=None, threads=None)
+        return ascii(
+            (native.VERSION, self._file.identity, settings, 0 < self._file.unscaled_context < self.context.size)
+        )
+
+    def context_sizes(self, limits: Limits) -> list[int]:
+        """The context's size, then those to which an automatic one has the memory to grow."""
+        gpu_room = placement.gpu_room(self._machine, self._hardware.device) + self._taken_gpu - limits.taken_gpu
+        ram_room = placement.ram_room(self._machine) - limits.taken_ram
+        sizes = [self.context.size]
+        while sizes[-1] < self._longest:
+            plan = self._estimate(min(sizes[-1] * 2, self._longest))
+            if plan.gpu.total > max(gpu_room, 0) or plan.ram.total > ram_room:
+                break
+            sizes.append(plan.context)
+        return sizes
+
+    def grow(self, size: int) -> None:
+        """Keeps what has been computed. A size that proves too large is not offered again."""
+        before, fingerprint, unsaved = self.context.size, self.fingerprint, self.context.unsaved_tokens
+        more_ram = self._estimate(size).ram.total - self._estimate(before).ram.total
+        if more_ram < psutil.virtual_memory().available:
+            snapshot = None
+            with suppress(OSError):
+                snapshot = self.context.snapshot() if self.context.tokens else None
+            # First, so that the two never need memory at once.
+            self.context.close()
+            self.context = self._open_first_of(size, before)
+            if snapshot and self.fingerprint == fingerprint:
+                self.context.restore(snapshot)
+                self.context.unsaved_tokens = unsaved
+        if self.context.size < size:
+            self._longest = max(self.context.size, size // 2)
+        self.report = self._describe()
 
     def close(self) -> None:
         self.context.close()
         self.weights.close()
 
+    def _estimate(self, size: int) -> placement.Plan:
+        return placement.estimate(self._file, self._footprint, self._hardware, self.weights.gpu_layers, size)
 
-def load(
-    path: str, file: ModelFile, hardware: Hardware, verdicts: Verdicts, sandbox: Sandbox, emit: Emit, stop: StopFlag
-) -> LoadedModel:
-    began = time.perf_counter()
-    emit(Loading(0))
-    if hardware.kv_type != "f16" and hardware.flash_attention is False:
-        raise AppError("A quantised KV cache needs flash attention: turn that on, or use f16.")
-    sandbox.start()
-    if (footprint := verdicts.require_safe(file, stop).footprint) is None:
-        raise ModelError(f"{Path(path).name} holds only a vocabulary, so it cannot chat.", "not-a-chat-model")
-    machine = devices.survey()
-    emit(Surveyed(machine, path, footprint))
-    plan = placement.plan(file, footprint, hardware, machine)
-    if (needed := plan.ram.kv_cache + plan.ram.compute) > machine.ram:
-        # The system would grant it, and then kill the process for using it.
-        raise OutOfMemory(
-            f"A context of {plan.context:,} tokens needs {format_bytes(needed)} of memory, "
-            f"but this machine has {format_bytes(machine.ram)}: choose a shorter one."
+    def _open_first_of(self, *sizes: int) -> Context:
+        for size in sizes:
+            with suppress(OutOfMemory):
+                return Context(self.weights, size, self._hardware)
+        raise EngineDied("The engine ran out of memory while it made its context longer.")
+
+    def _allocate(self, most_layers: int | None, emit: Emit, stop: StopFlag) -> str:
+        """Says why the model got less than was planned, if it did."""
+        file, hardware, machine = self._file, self._hardware, self._machine
+        plan = placement.plan(file, self._footprint, hardware, machine)
+        if (needed := plan.ram.kv_cache + plan.ram.compute) > machine.ram:
+            # The system would grant it, and then kill the process for using it.
+            raise OutOfMemory(
+                f"A context of {plan.context:,} tokens needs {format_bytes(needed)} of memory, "
+                f"but this machine has {format_bytes(machine.ram)}: choose a shorter one."
+            )
+        layers, size, failure = plan.gpu_layers, plan.context, ""
+        if most_layers is not None and most_layers < layers:
+            layers, failure = most_layers, "The engine failed more than once on the GPU."
+        while True:
+            try:
+                self.weights, self.context = _attempt(file, hardware, machine, layers, size, emit, stop)
+                return failure and f"{failure} It now runs with {layers} GPU layers and a context of {size:,}."
+            except (ModelError, OutOfMemory) as error:
+                failure = failure or str(error)
+                if layers:
+                    layers = max(0, layers - max(1, plan.gpu_layers // 5))
+                elif isinstance(error, OutOfMemory) and not hardware.context and size > _SHORTEST_RETRY:
+                    size //= 2
+                else:
+                    raise
+
+    def _describe(self) -> Loaded:
+        hardware, machine, note, weights = self._hardware, self._machine, self._shortfall, self.weights
+        lacks_gpu = not machine.gpus and hardware.gpu_layers not in ("auto", 0)
+        if not machine.gpus:
+            lead = f"0 layers are offloaded, not {hardware.gpu_layers}" if lacks_gpu else "Running on the CPU"
+            note = f"{note} {lead}: {machine.no_gpu_reason}.".strip()
+        gpu_bytes, ram_bytes = map(sum, zip(weights.log.buffers(), self.context.log.buffers(), strict=True))
+        return Loaded(
+            path=self._path,
+            hardware=hardware,
+            backend=machine.usable_gpus(hardware.device)[0].backend if weights.gpu_layers else "CPU",
+            gpu_layers=weights.gpu_layers,
+            layers=placement.layer_count(self._file),
+            context_size=self.context.size,
+            sampling=self._file.sampling,
+            note=note,
+            fell_short=bool(self._shortfall) or lacks_gpu,
+            gpu_bytes=gpu_bytes,
+            ram_bytes=ram_bytes,
+            seconds=self._seconds,
         )
-    layers, size, failure = plan.gpu_layers, plan.context, ""
-    while True:
-        try:
-            weights, context = _attempt(file, hardware, machine, layers, size, emit, stop)
-            break
-        except (ModelError, OutOfMemory) as error:
-            failure = failure or str(error)
-            if layers:
-                layers = max(0, layers - max(1, plan.gpu_layers // 5))
-            elif isinstance(error, OutOfMemory) and not hardware.context and size > _SHORTEST_RETRY:
-                size //= 2
-            else:
-                raise
-    note = f"{failure} It now runs with {layers} GPU layers and a context of {size:,}." if failure else ""
-    lacks_gpu = not machine.gpus and hardware.gpu_layers not in ("auto", 0)
-    if not machine.gpus:
-        lead = f"0 layers are offloaded, not {hardware.gpu_layers}" if lacks_gpu else "Running on the CPU"
-        note = f"{note} {lead}: {machine.no_gpu_reason}.".strip()
-    gpu_bytes, ram_bytes = map(sum, zip(weights.log.buffers(), context.log.buffers(), strict=True))
-    model = Model(file, weights, sandbox, context.size)
-    report = Loaded(
-        path=path,
-        hardware=hardware,
-        backend=machine.usable_gpus(hardware.device)[0].backend if weights.gpu_layers else "CPU",
-        gpu_layers=weights.gpu_layers,
-        layers=placement.layer_count(file),
-        context_size=context.size,
-        sampling=file.sampling,
-        note=note,
-        fell_short=bool(failure) or lacks_gpu,
-        gpu_bytes=gpu_bytes,
-        ram_bytes=ram_bytes,
-        seconds=time.perf_counter() - began,
-    )
-    settings = replace(hardware, gpu_layers=weights.gpu_layers, context=context.size, threads=None)
-    return LoadedModel(model, weights, context, report, ascii((native.VERSION, file.identity, settings)))
 
 
 def _attempt(

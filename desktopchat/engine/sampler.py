@@ -1,4 +1,4 @@
-"""Draws tokens with the user's settings, and notes the odds at each."""
+"""Draws tokens with the user's settings, and notes the probabilities at each."""
 
 import ctypes
 import math
@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from desktopchat.core.errors import AppError, ModelError
+from desktopchat.core.errors import AppError, EngineDied
 from desktopchat.core.settings import Sampling
-from desktopchat.core.tokens import Odds
+from desktopchat.core.tokens import TokenProbabilities
 from desktopchat.engine import native
 from desktopchat.engine.native import llama
 from desktopchat.engine.vocabulary import EngineVocabulary
@@ -81,7 +81,7 @@ class Sampler:
         if self._grammar:
             llama.llama_sampler_free(self._grammar)
 
-    def draw(self, logits: NDArray[np.float32], constrained: bool) -> tuple[int, Odds]:
+    def draw(self, logits: NDArray[np.float32], constrained: bool) -> tuple[int, TokenProbabilities]:
         if len(self._suppressed):
             logits[self._suppressed] = -np.inf
         ranked = _likeliest(logits, max(self._contenders, _ALTERNATIVES))
@@ -95,7 +95,7 @@ class Sampler:
         self.accept(token, constrained)
         likeliest = ranked[:_ALTERNATIVES].tolist()
         chosen, *others = (weight / total for weight in map(weights.item, [token, *likeliest, *self._stop_ids]))
-        return token, Odds(chosen, sum(others[len(likeliest) :]), likeliest, others[: len(likeliest)])
+        return token, TokenProbabilities(chosen, sum(others[len(likeliest) :]), likeliest, others[: len(likeliest)])
 
     def accept(self, token: int, constrained: bool) -> None:
         if self._grammar and constrained:
@@ -112,7 +112,7 @@ class Sampler:
             weights = np.exp(np.subtract(logits, highest, out=self._scratch), out=self._scratch)
             if math.isfinite(total := float(np.add.reduce(weights))):
                 return weights, total
-        raise ModelError("The model computed values that are not numbers, so its file is probably damaged.")
+        raise EngineDied("The model computed values that are not numbers: its file is damaged, or the GPU has failed.")
 
 
 def _likeliest(logits: NDArray[np.float32], count: int) -> NDArray[np.intp]:

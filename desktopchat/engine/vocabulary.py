@@ -5,6 +5,7 @@ import re
 from collections.abc import Mapping
 from functools import lru_cache, partial
 
+from desktopchat.core.errors import UnusableMessage
 from desktopchat.core.tokens import Kind, Place, Spelling
 from desktopchat.engine.native import llama
 
@@ -17,6 +18,9 @@ _HIDDEN = llama.LLAMA_TOKEN_ATTR_CONTROL | llama.LLAMA_TOKEN_ATTR_UNKNOWN | llam
 # No vocabulary merges this with anything, so it can take the space that a tokenizer puts first.
 _ANCHOR = "\U0010fffd"
 _SPACE_SYMBOL = "▁"
+# Some pre-tokenizers recurse for each character of a run, and the stack is only so deep.
+MAX_RUN_CHARACTERS = 300_000
+_RUN = re.compile(r"\s+|\d+|[^\s\d]+")
 
 
 class EngineVocabulary:
@@ -95,6 +99,10 @@ class EngineVocabulary:
         return Spelling(piece, kind)
 
     def _tokenize(self, text: str) -> list[int]:
+        if len(text) > MAX_RUN_CHARACTERS and (run := max(map(len, _RUN.findall(text)))) > MAX_RUN_CHARACTERS:
+            raise UnusableMessage(
+                f"This text has an unbroken run of {run:,} characters; the tokenizer's limit is {MAX_RUN_CHARACTERS:,}."
+            )
         data = text.encode()
         # An escaped space can become three byte tokens.
         tokens = (ctypes.c_int32 * (3 * len(data) + 4))()

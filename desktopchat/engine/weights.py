@@ -4,17 +4,19 @@ import ctypes
 import os
 import re
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from desktopchat.core.errors import Cancelled, ModelError
+from desktopchat.core.errors import LACK_OF_MEMORY, AppError, Cancelled, ModelError, OutOfMemory
 from desktopchat.core.machine import Gpu
 from desktopchat.engine import devices, native
 from desktopchat.engine.native import llama
-from desktopchat.library.model_file import EXPERT_TENSORS, ModelFile
+from desktopchat.library.model_file import EXPERT_TENSORS, ModelFile, parts_of
 
 # A copy runs about 2% faster than a mapped file, but a large one is slow to make and cannot be paged out for free.
 _LARGEST_COPIED = 1_000_000_000
+_NOT_THE_FILES_FAULT = re.compile(r"failed to open|read error|mmap failed|backend", re.IGNORECASE)
 
 
 class _BufferOverride(ctypes.Structure):
@@ -35,7 +37,8 @@ class Weights:
         native.start()
         parameters = llama.llama_model_default_params()
         parameters.n_gpu_layers = gpu_layers
-        if file.size <= _LARGEST_COPIED:
+        self._mapped = {part: part.stat() for part in parts_of(Path(file.path)) if file.size > _LARGEST_COPIED}
+        if not self._mapped:
             parameters.load_mode = llama.LLAMA_LOAD_MODE_NONE
         for name, value in options.items():
             # ctypes would accept a misspelt field in silence.
@@ -65,9 +68,23 @@ class Weights:
             name, advice = Path(file.path).name, ""
             if file.is_ollama_blob:
                 name, advice = file.name, "; Ollama keeps some models in a layout of its own, so download a GGUF of it"
-            raise ModelError(f"{name} cannot be loaded: {self.log.reason}{advice}.")
+            problem = f"{name} cannot be loaded: {self.log.reason}"
+            if LACK_OF_MEMORY.search(self.log.reason):
+                raise OutOfMemory(f"{problem}.")
+            if _NOT_THE_FILES_FAULT.search(self.log.reason):
+                raise AppError(f"{problem}.")
+            raise ModelError(f"{problem}{advice}.")
         offloaded = re.search(r"offloaded (\d+)/", "".join(self.log.lines))
         self.gpu_layers = int(offloaded[1]) if offloaded and gpus else 0
+
+    def is_overwritten(self) -> bool:
+        """Whether a mapped file has changed under the model. One that was replaced or removed is still whole."""
+        for part, then in self._mapped.items():
+            with suppress(OSError):
+                now = part.stat()
+                if now.st_ino == then.st_ino and (now.st_size, now.st_mtime_ns) != (then.st_size, then.st_mtime_ns):
+                    return True
+        return False
 
     def close(self) -> None:
         if self.handle:

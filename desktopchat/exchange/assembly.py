@@ -7,8 +7,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from desktopchat.core.chat import Chat, Message, Reply, Role, Stop, StopReason, title_from
+from desktopchat.core.chat import Chat, Message, Reply, Role, Stop, StopReason, is_title_from, title_from
 from desktopchat.core.files import valid_unicode
+from desktopchat.core.parts import text_parts
+from desktopchat.core.settings import Options
 from desktopchat.core.tree import MessageTree, WholeChat
 
 _ROLES: dict[str, Role] = {
@@ -79,7 +81,7 @@ def assemble(
     children: dict[str | None, list[Node]] = {}
     for node in sorted(nodes, key=lambda node: node.created or 0):
         children.setdefault(node.parent if node.parent in known else None, []).append(node)
-    tree = MessageTree()
+    messages: list[Message] = []
     # Each node's message, or the nearest one above it.
     nearest: dict[str | None, str | None] = {None: None}
     waiting = [(node, "") for node in reversed(children.get(None, []))]
@@ -90,27 +92,28 @@ def assemble(
             raise ValueError("two messages have the same id")
         parent = nearest[node.id] = nearest[node.parent if node.parent in known else None]
         reasoning = "\n\n".join(filter(None, (reasoning, node.reasoning)))
-        if node.role == "system" and only_path and not len(tree) and not system_prompt:
+        if node.role == "system" and only_path and not messages and not system_prompt:
             system_prompt = node.content
         elif node.role and (node.content or node.reasoning):
             is_reply = node.role == "assistant"
             reply = Reply(model=node.model, stop=Stop(StopReason.EOG)) if is_reply and node.model else None
             message_id = nearest[node.id] = stable_id(chat_id, node.id)
             reasoning = reasoning if is_reply else ""
-            tree.put(
-                Message(node.role, node.content, reasoning, parent, message_id, node.created or created, reply=reply)
-            )
+            parts = text_parts(node.content, reasoning)
+            messages.append(Message(node.role, parts, parent, message_id, node.created or created, reply=reply))
             reasoning = ""
         below = children.get(node.id, [])
         only_path = only_path and len(below) == 1
         waiting += [(child, reasoning) for child in reversed(below)]
     if len(nearest) <= len(nodes):
         raise ValueError("its messages form a loop")
-    if not len(tree):
+    if not (tree := MessageTree(messages)):
         raise ValueError("it has no messages")
     leaf = nearest.get(str(current)) or tree.newest_leaf(None)
     first = next((message for message in tree if message.role == "user"), next(iter(tree)))
     name = " ".join(valid_unicode(title).split())[:200] if isinstance(title, str) else ""
     updated = updated or max(message.created for message in tree)
-    chat = Chat(chat_id, name or title_from(first), created, updated, pinned, leaf=leaf, system_prompt=system_prompt)
-    return WholeChat(chat, list(tree), {})
+    title = name or title_from(first)
+    is_named = not is_title_from(title, first)
+    options = Options(system_prompt=system_prompt)
+    return WholeChat(Chat(chat_id, title, is_named, created, updated, pinned, leaf=leaf, options=options), messages)

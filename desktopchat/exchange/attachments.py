@@ -3,20 +3,21 @@
 import logging
 from pathlib import Path
 
-from desktopchat.core.chat import MAX_MESSAGE_CHARACTERS, Attachment
+from desktopchat.core.chat import MAX_MESSAGE_CHARACTERS
 from desktopchat.core.errors import AppError
 from desktopchat.core.files import read_text, valid_unicode
+from desktopchat.core.parts import Document
 
 _MAX_PDF_BYTES = 200_000_000
 
 
-def read_attachment(path: Path) -> Attachment:
+def read_attachment(path: Path) -> Document:
     text = _pdf_text(path) if path.suffix.lower() == ".pdf" else read_text(path)
     if not text.strip():
         raise AppError(f"{path.name} has no text" + (": it may be a scan." if path.suffix.lower() == ".pdf" else "."))
     if len(text) > MAX_MESSAGE_CHARACTERS:
         raise AppError(f"{path.name} has more than {MAX_MESSAGE_CHARACTERS:,} characters, the limit for a message.")
-    return Attachment(valid_unicode(path.name), valid_unicode(text))
+    return Document(valid_unicode(path.name), valid_unicode(text))
 
 
 def _pdf_text(path: Path) -> str:

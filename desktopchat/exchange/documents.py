@@ -14,7 +14,9 @@ def title_of(whole: WholeChat) -> str:
 
 
 def transcript(whole: WholeChat) -> list[Message]:
-    system = [Message("system", whole.chat.system_prompt)] if whole.chat.system_prompt.strip() else []
+    system = (
+        [Message.of("system", whole.chat.options.system_prompt)] if whole.chat.options.system_prompt.strip() else []
+    )
     return system + whole.branch()
 
 
@@ -55,7 +57,7 @@ def write_html(chats: Iterable[WholeChat]) -> Iterator[str]:
             if message.reasoning:
                 reasoning = f'<p class="plain">{escape(message.reasoning)}</p>'
                 yield f"<details><summary>Reasoning</summary>{reasoning}</details>\n"
-            if message.role == "assistant" and not whole.chat.raw:
+            if message.role == "assistant" and not whole.chat.options.raw:
                 yield to_html(message.content)
             else:
                 yield f'<p class="plain">{escape(message.full_text)}</p>\n'

@@ -2,9 +2,9 @@
 
 import time
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import msgspec
 
@@ -14,12 +14,12 @@ from desktopchat.core.tree import WholeChat
 from desktopchat.core.units import counted
 from desktopchat.exchange import chatgpt, llama_cpp_ui, lm_studio, lossless, training
 from desktopchat.exchange.records import Record, read_records
-from desktopchat.store.chats import ChatStore, DamagedChat
-from desktopchat.store.search import update_index
 
 # The training formats come last: the others have a "messages" key too.
 _READERS: list[Any] = [lossless, llama_cpp_ui, lm_studio, chatgpt, training]
 _MAX_LEADING_FAILURES = 1000
+Outcome = Literal["added", "extended", "unchanged"]
+Add = Callable[[WholeChat], Outcome]
 
 
 @dataclass
@@ -33,6 +33,12 @@ class ImportReport:
     def total(self) -> int:
         return len(self.added) + len(self.extended) + self.unchanged
 
+    def count(self, chat_id: str, outcome: Outcome) -> None:
+        if outcome == "unchanged":
+            self.unchanged += 1
+        else:
+            (self.added if outcome == "added" else self.extended).append(chat_id)
+
     def __str__(self) -> str:
         parts = [f"Imported {counted(len(self.added), 'chat')}"]
         parts += [f"added new messages to {len(self.extended):,}"] if self.extended else []
@@ -41,9 +47,7 @@ class ImportReport:
         return "; ".join(parts) + "."
 
 
-def import_files(
-    store: ChatStore, paths: list[Path], progress: Callable[[float], None], stop: StopFlag
-) -> ImportReport:
+def import_files(paths: list[Path], add: Add, progress: Callable[[float], None], stop: StopFlag) -> ImportReport:
     report = ImportReport()
 
     def report_part(part: float) -> None:
@@ -51,7 +55,7 @@ def import_files(
 
     for index, path in enumerate(paths):  # noqa: B007
         try:
-            _import_file(store, path, report, report_part, stop)
+            _import_file(path, add, report, report_part, stop)
         except StorageError:
             raise
         except (AppError, OSError) as error:
@@ -59,17 +63,16 @@ def import_files(
     return report
 
 
-def _import_file(
-    store: ChatStore, path: Path, report: ImportReport, progress: Callable[[float], None], stop: StopFlag
-) -> None:
+def _import_file(path: Path, add: Add, report: ImportReport, progress: Callable[[float], None], stop: StopFlag) -> None:
     before, problems = report.total, []
     try:
         for record in llama_cpp_ui.gather_sessions(read_records(path, progress)):
             if stop.is_set():
                 return
             try:
-                _store(store, _read(record), report)
-            except (ValueError, DamagedChat) as error:
+                whole = _read(record)
+                report.count(whole.chat.id, add(whole))
+            except ValueError as error:
                 problems.append(f"{record.place}: {str(error).rstrip('.')}.")
                 if report.total == before and len(problems) > _MAX_LEADING_FAILURES:
                     break
@@ -97,22 +100,3 @@ def _read(record: Record) -> WholeChat:
     except (TypeError, AttributeError, IndexError, OverflowError, RecursionError) as error:
         raise ValueError("a field has the wrong type") from error
     return whole
-
-
-def _store(store: ChatStore, whole: WholeChat, report: ImportReport) -> None:
-    outcome = report.added
-    if store.exists(whole.chat.id):
-        # A later export of a chat that has grown: only its new messages come in.
-        chat, tree = store.load(whole.chat.id)
-        if not (new := [message for message in whole.messages if message.id not in tree]):
-            report.unchanged += 1
-            return
-        new_ids = {message.id for message in new}
-        chat = replace(chat, leaf=whole.chat.leaf if whole.chat.leaf in new_ids else chat.leaf)
-        chat = replace(chat, updated=max(chat.updated, whole.chat.updated))
-        whole = WholeChat(chat, new, {key: trace for key, trace in whole.traces.items() if key in new_ids})
-        outcome = report.extended
-    with store.database.transaction():
-        store.save_whole(whole)
-        update_index(store.database)
-    outcome.append(whole.chat.id)

@@ -33,8 +33,8 @@ def read(record: dict[str, Any]) -> WholeChat:
         pinned=record.get("pinned") is True,
     )
     if isinstance(temperature := fields.get("llm.prediction.temperature"), int | float):
-        sampling = replace(whole.chat.sampling, temperature=float(temperature))
-        return replace(whole, chat=replace(whole.chat, sampling=sampling))
+        sampling = replace(whole.chat.options.sampling, temperature=float(temperature))
+        return replace(whole, chat=whole.chat.with_options(sampling=sampling))
     return whole
 
 

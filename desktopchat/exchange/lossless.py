@@ -1,24 +1,45 @@
 """Our own JSON: a list with one object for each chat, holding every branch, setting and token."""
 
+import re
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from typing import Any
 
 import msgspec
 
-from desktopchat.core.tokens import Origin, Trace
-from desktopchat.core.tree import MessageTree, WholeChat
+from desktopchat.core.chat import Message, StopReason
+from desktopchat.core.recording import ANY_MESSAGE
+from desktopchat.core.tree import WholeChat, reattach_strays
+from desktopchat.library.model_file import model_name
+from desktopchat.store import version_1
 
 _FORMAT = "desktopchat"
-_VERSION = 1
+_VERSION = 2
+# From where an absolute path begins to its last separator, since a folder's name may hold anything.
+_FOLDERS = re.compile(r"""(?<![^\s'"(])(/|[A-Za-z]:[\\/]|\\\\)(.*[\\/])?""")
 
 
 def write(chats: Iterable[WholeChat]) -> Iterator[str]:
     yield "["
     for index, whole in enumerate(chats):
-        record = {"format": _FORMAT, "version": _VERSION, **msgspec.to_builtins(whole)}
+        model = whole.chat.options.model
+        record = {
+            "format": _FORMAT,
+            "version": _VERSION,
+            "chat": whole.chat.with_options(model=model and f"{model_name(model)}.gguf"),
+            "messages": list(map(_without_local_details, whole.messages)),
+            "recordings": whole.recordings,
+        }
         yield ("," if index else "") + "\n" + msgspec.json.encode(record).decode()
     yield "\n]\n"
+
+
+def _without_local_details(message: Message) -> Message:
+    if not (reply := message.reply):
+        return message
+    if reply.stop.reason is StopReason.ERROR:
+        reply = replace(reply, stop=replace(reply.stop, text=_FOLDERS.sub("", reply.stop.text)))
+    return replace(message, reply=replace(reply, writer=""))
 
 
 def recognises(record: dict[str, Any]) -> bool:
@@ -26,29 +47,40 @@ def recognises(record: dict[str, Any]) -> bool:
 
 
 def read(record: dict[str, Any]) -> WholeChat:
-    if record["version"] != _VERSION:
+    if record["version"] == 1:
+        whole = version_1.read_export(record)
+    elif record["version"] == _VERSION:
+        # Encoding first refuses text that is not valid Unicode.
+        whole = msgspec.json.decode(msgspec.json.encode(record), type=WholeChat)
+    else:
         raise ValueError("it was written by a newer DesktopChat")
-    # Encoding first refuses text that is not valid Unicode.
-    whole = msgspec.json.decode(msgspec.json.encode(record), type=WholeChat)
-    tree = MessageTree(whole.messages)
+    ids = {message.id for message in whole.messages}
     if (
-        len(tree) != len(whole.messages)
-        or not tree.is_whole()
-        or not (whole.chat.leaf is None or whole.chat.leaf in tree)
+        len(ids) != len(whole.messages)
+        or ids & {"", ANY_MESSAGE, whole.chat.id}
+        or reattach_strays(whole.messages) is not whole.messages
+        or whole.chat.leaf not in {None, *ids}
     ):
         raise ValueError("its messages do not form a tree")
-    if not all(message_id in tree and _is_consistent(trace) for message_id, trace in whole.traces.items()):
+    if not _has_consistent_tokens(whole, ids):
         raise ValueError("its tokens are inconsistent")
-    if whole.chat.model.replace("\\", "/").startswith("//"):
+    if whole.chat.options.model.replace("\\", "/").startswith("//"):
         # Merely looking for a model on a network share would contact that host.
-        return replace(whole, chat=replace(whole.chat, model=""))
+        return replace(whole, chat=whole.chat.with_options(model=""))
     return whole
 
 
-def _is_consistent(trace: Trace) -> bool:
-    named = set(trace.ids).union(*(odds.likeliest_ids for odds in trace.odds if odds))
-    return (
-        len(trace.odds) <= len(trace.ids) == len(trace.origins)
-        and set(trace.origins) <= set(Origin)
-        and named <= trace.spellings.keys()
+def _has_consistent_tokens(whole: WholeChat, ids: set[str]) -> bool:
+    segments, replies = whole.recordings.segments, whole.recordings.replies
+    return all(
+        each.tokens.is_consistent()
+        and not each.tokens.probabilities
+        and (each.parent is None or 0 <= each.parent < index)
+        for index, each in enumerate(segments)
+    ) and all(
+        key in ids
+        and each.tokens.is_consistent()
+        and not each.tokens.prompt_length
+        and (each.prompt is None or 0 <= each.prompt < len(segments))
+        for key, each in replies.items()
     )

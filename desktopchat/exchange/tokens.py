@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 
+from desktopchat.core.tokens import GAP
 from desktopchat.core.tree import WholeChat
 from desktopchat.exchange.training import json_line
 
@@ -9,7 +10,8 @@ from desktopchat.exchange.training import json_line
 def write(chats: Iterable[WholeChat]) -> Iterator[str]:
     for whole in chats:
         for message in whole.branch():
-            if message.reply and (trace := whole.traces.get(message.id)):
+            if message.reply and message.id in whole.recordings.replies:
+                trace = whole.recordings.trace(message.id)
                 split, reply = trace.prompt_length, message.reply
                 yield json_line(
                     {
@@ -18,11 +20,11 @@ def write(chats: Iterable[WholeChat]) -> Iterator[str]:
                         "model": reply.model,
                         "template": reply.template,
                         "seed": reply.sampling.seed,
-                        "prompt_ids": trace.ids[:split],
+                        "prompt_ids": [None if token == GAP else token for token in trace.ids[:split]],
                         "reply_ids": trace.ids[split:],
                         "prompt": trace.mixed(0, split),
                         "generated": trace.mixed(split),
-                        "probabilities": [odds and odds.probability for odds in trace.odds],
+                        "probabilities": [drawn and drawn.probability for drawn in trace.probabilities],
                         "stop": {"reason": reply.stop.reason, "token": reply.stop.token},
                     }
                 )

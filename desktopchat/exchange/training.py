@@ -12,8 +12,9 @@ _SHAREGPT_ROLES = {"system": "system", "user": "human", "assistant": "gpt"}
 
 
 def _turns(whole: WholeChat) -> list[tuple[str, str]]:
-    system = [("system", whole.chat.system_prompt)] if whole.chat.system_prompt.strip() and not whole.chat.raw else []
-    return system + [(message.role, message.full_text) for message in whole.branch() if message.full_text]
+    options = whole.chat.options
+    system = [("system", options.system_prompt)] if options.system_prompt.strip() and not options.raw else []
+    return system + [(message.prompt_role, message.full_text) for message in whole.branch() if message.full_text]
 
 
 def json_line(value: object) -> str:

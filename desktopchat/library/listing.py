@@ -54,7 +54,7 @@ def list_models(folders: Folders, preferences: Preferences) -> list[Entry]:
             if isinstance(file, str):
                 entries[key] = Entry(str(path), name or model_name(str(path)), source, None, file)
             else:
-                problem = verdict.problem if (verdict := verdicts.known(file)) else ""
+                problem = verdicts.known(file).fault
                 problem = problem if file.has_weights else f"{path.name} holds only a vocabulary, so it cannot chat."
                 entries[key] = Entry(file.path, name or file.name, source, file, problem)
     if described.keys() != cached.keys():

@@ -44,6 +44,8 @@ class ModelFile:
     size: int
     parameters: int
     trained_context: int
+    # Past this length the model scales its positions differently. 0 if it never does.
+    unscaled_context: int
     template_source: str
     sampling: Sampling
     # Weight bytes by repeating layer, and how many of those are experts'.
@@ -133,6 +135,8 @@ def describe(path: Path) -> ModelFile:
         size=size,
         parameters=sum(part.parameters for part in headers),
         trained_context=max(header.integer(f"{architecture}.context_length"), 0),
+        unscaled_context=header.integer(f"{architecture}.rope.scaling.original_context_length")
+        * any("rope_factors_long" in name for name in tensors),
         template_source=header.text("tokenizer.chat_template") or header.text("tokenizer.chat_template.default"),
         sampling=_recommended_sampling(header),
         layer_bytes=layers,

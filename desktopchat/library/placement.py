@@ -2,9 +2,10 @@
 
 from bisect import bisect_left
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import StrEnum
 
+from desktopchat.core.events import Loaded
 from desktopchat.core.machine import Footprint, Machine
 from desktopchat.core.settings import Hardware
 from desktopchat.library.model_file import ModelFile
@@ -15,6 +16,8 @@ _SHORTEST_FOR_GPU = 4096
 _GPU_MARGIN = 600_000_000
 # A share of all RAM, not of what is free: the context length then stays the same, and saved contexts stay valid.
 _RAM_SHARE = 0.75
+# Python, the vocabulary and the template's sandbox.
+_HELPER_BYTES = 200_000_000
 _KV_SHARE = {"f16": 1, "q8_0": 34 / 64, "q4_0": 18 / 64}
 
 
@@ -105,6 +108,34 @@ def plan(model: ModelFile, footprint: Footprint, hardware: Hardware, machine: Ma
     fitting = [option for option in options if fits_gpu(option) and option.ram.total <= ram_room(machine)]
     roomy = [option for option in fitting if option.context >= _SHORTEST_FOR_GPU] or fitting
     return max(roomy, key=lambda option: (option.gpu_layers, option.context), default=options[-1])
+
+
+def taken_ram(models: Sequence[Loaded], machine: Machine | None) -> int:
+    return sum(_ram_for(model.ram_bytes, model.gpu_bytes, machine) for model in models)
+
+
+def without(machine: Machine, models: Sequence[Loaded]) -> Machine:
+    """The machine as it would be with these models unloaded."""
+    gpus, held = [], sum(model.gpu_bytes for model in models)
+    for gpu in machine.gpus:
+        # Metal counts only the asking process's use, and so has nothing to give back.
+        freed = min(held, gpu.total - gpu.free)
+        gpus.append(replace(gpu, free=gpu.free + freed))
+        held -= freed
+    return replace(machine, free_ram=machine.free_ram + taken_ram(models, machine), gpus=tuple(gpus))
+
+
+def fits_beside(wanted: Plan, models: Sequence[Loaded], empty: Machine, hardware: Hardware) -> bool:
+    """`empty` is the machine with nothing loaded."""
+    ram = _ram_for(wanted.ram.total, wanted.gpu.total, empty) + taken_ram(models, empty)
+    gpu = wanted.gpu.total and wanted.gpu.total + sum(model.gpu_bytes for model in models)
+    return ram <= min(ram_room(empty), empty.free_ram) and gpu <= gpu_room(empty, hardware.device)
+
+
+def _ram_for(ram_bytes: int, gpu_bytes: int, machine: Machine | None) -> int:
+    gpus = machine.usable_gpus() if machine else []
+    shares_ram = any(gpu.integrated or gpu.backend in ("MTL", "Metal") for gpu in gpus)
+    return _HELPER_BYTES + ram_bytes + gpu_bytes * shares_ram
 
 
 def _interpolate(sizes: Sequence[int], values: Sequence[int], size: int) -> int:

@@ -7,12 +7,13 @@ from itertools import accumulate
 
 from desktopchat.core.chat import Message
 from desktopchat.core.files import valid_unicode
-from desktopchat.core.tokens import Origin, Place, Vocabulary
+from desktopchat.core.tokens import Origin, Place, Spelling, Vocabulary
 from desktopchat.prompt.layout import Layout, Span
-from desktopchat.prompt.markers import Markers
-from desktopchat.prompt.turns import Part
+from desktopchat.prompt.markers import THINK_TAGS, Markers
+from desktopchat.prompt.turns import Passage, require_text
 
 _ASCII_SPACE = " \t\n\r\v\f"
+_QUOTABLE = {tag.encode() for pair in THINK_TAGS.items() for tag in pair}
 
 
 @dataclass
@@ -20,9 +21,12 @@ class Prompt:
     text: str = ""
     ids: list[int] = field(default_factory=list)
     origins: bytearray = field(default_factory=bytearray)
+    # For each token, the id of the message that it came from.
+    sources: list[str] = field(default_factory=list)
 
-    def add(self, ids: Sequence[int], origin: Origin) -> None:
+    def add(self, ids: Sequence[int], origin: Origin, source: str = "") -> None:
         self.ids += ids
+        self.sources += [source] * len(ids)
         self.origins += bytes([origin]) * len(ids)
 
     def last_user_text(self) -> range:
@@ -50,20 +54,21 @@ def encode_raw(messages: Sequence[Message], vocabulary: Vocabulary, markers: Mar
 
     def add_text(text: str, origin: Origin, before: int | None = None, after: int | None = None) -> None:
         text = _trimmed(valid_unicode(text), vocabulary, before, after)
-        prompt.add(vocabulary.encode_text(text, place_after(prompt.ids, vocabulary)), origin)
+        prompt.add(vocabulary.encode_text(text, place_after(prompt.ids, vocabulary)), origin, message.id)
 
     for message in messages:
+        require_text(message)
         if message.reply and generated_here(message.reply.token_ids, message.content, vocabulary):
-            prompt.add(message.reply.token_ids, Origin.EARLIER_REPLY)
+            prompt.add(message.reply.token_ids, Origin.EARLIER_REPLY, message.id)
         elif message.role == "assistant":
             add_text(message.content, Origin.EARLIER_REPLY)
         else:
-            for attachment in message.attachments:
-                add_text(attachment.text, Origin.USER)
+            for document in message.documents:
+                add_text(document.text, Origin.USER)
             texts, ids = markers.split(message.content)
             for before, text, after in zip([None, *ids], texts, [*ids, None], strict=True):
                 add_text(text, Origin.USER, before, after)
-                prompt.add([] if after is None else [after], Origin.USER)
+                prompt.add([] if after is None else [after], Origin.USER, message.id)
     prompt.text = b"".join(vocabulary.spelling(token).piece for token in prompt.ids).decode(errors="replace")
     return _with_one_bos(prompt, vocabulary)
 
@@ -79,10 +84,15 @@ def generated_here(ids: Sequence[int], text: str, vocabulary: Vocabulary) -> boo
     return bool(ids) and text in b"".join(_visible_pieces(ids, vocabulary)).decode(errors="replace")
 
 
+def is_visible(spelling: Spelling) -> bool:
+    """Whether a generated token can be part of a reply's text. An answer may quote a reasoning tag."""
+    return not spelling.kind.is_marker or spelling.piece in _QUOTABLE
+
+
 def _visible_pieces(ids: Sequence[int], vocabulary: Vocabulary) -> list[bytes]:
     if ids and not 0 <= min(ids) <= max(ids) < vocabulary.size:
         return []
-    return [b"" if kind.is_marker else piece for piece, kind in map(vocabulary.spelling, ids)]
+    return [spelling.piece if is_visible(spelling) else b"" for spelling in map(vocabulary.spelling, ids)]
 
 
 def _with_one_bos(prompt: Prompt, vocabulary: Vocabulary) -> Prompt:
@@ -91,12 +101,13 @@ def _with_one_bos(prompt: Prompt, vocabulary: Vocabulary) -> Prompt:
         return prompt
     written = leading_bos(prompt.ids, vocabulary)
     for position in reversed(written):
-        del prompt.ids[position], prompt.origins[position]
+        del prompt.ids[position], prompt.origins[position], prompt.sources[position]
     if written or vocabulary.wants_bos or not prompt.ids:
         name = vocabulary.spelling(bos).text
         prompt.text = name + prompt.text.replace(name, "", len(written))
         prompt.ids.insert(0, bos)
         prompt.origins.insert(0, Origin.TEMPLATE)
+        prompt.sources.insert(0, "")
     return prompt
 
 
@@ -129,7 +140,9 @@ def _add_stretch(
     data = space + text.encode()
     swallowed = len(whole) - len(_trimmed(whole, vocabulary, before, None))
     edges = list(accumulate((len(span.text.encode()) for span in spans), initial=len(space) - swallowed))
-    located = [(start, end, span.part) for start, end, span in zip(edges, edges[1:], spans, strict=False) if span.part]
+    located = [
+        (start, end, span.passage) for start, end, span in zip(edges, edges[1:], spans, strict=False) if span.passage
+    ]
 
     def add_text(start: int, end: int) -> None:
         if end <= (first := start or len(space)):
@@ -138,31 +151,32 @@ def _add_stretch(
         offsets = list(accumulate((len(vocabulary.spelling(token).piece) for token in ids), initial=start))
         base = len(prompt.ids)
         prompt.add(ids, Origin.TEMPLATE)
-        for part_start, part_end, part in located:
-            low = max(bisect_right(offsets, part_start) - 1, 0)
-            high = min(bisect_left(offsets, part_end), len(ids))
-            prompt.origins[base + low : base + max(low, high)] = bytes([part.origin]) * (high - low)
+        for passage_start, passage_end, passage in located:
+            low = max(bisect_right(offsets, passage_start) - 1, 0)
+            high = min(bisect_left(offsets, passage_end), len(ids))
+            prompt.origins[base + low : base + max(low, high)] = bytes([passage.origin]) * (high - low)
+            prompt.sources[base + low : base + max(low, high)] = [passage.source] * (high - low)
 
     done = 0
-    for start, end, part in located:
-        if part.ids and start >= done and (reused := _generated_ids(part, vocabulary, data, start, end, done)):
+    for start, end, passage in located:
+        if passage.ids and start >= done and (reused := _generated_ids(passage, vocabulary, data, start, end, done)):
             ids, start, end = reused
             add_text(done, start)
-            prompt.add(ids, Origin.EARLIER_REPLY)
+            prompt.add(ids, Origin.EARLIER_REPLY, passage.source)
             done = end
     add_text(done, len(data))
 
 
 def _generated_ids(
-    part: Part, vocabulary: Vocabulary, data: bytes, start: int, end: int, floor: int
+    passage: Passage, vocabulary: Vocabulary, data: bytes, start: int, end: int, floor: int
 ) -> tuple[Sequence[int], int, int] | None:
     """The generated tokens that cover `data[start:end]`, and the bytes that they cover.
 
     They may reach into whitespace that both sides have, and stop short where the template trimmed a token.
     """
-    pieces = _visible_pieces(part.ids, vocabulary)
+    pieces = _visible_pieces(passage.ids, vocabulary)
     generated, core = b"".join(pieces), data[start:end]
-    found = generated.find(core) if part.is_reasoning else generated.rfind(core)
+    found = generated.find(core) if passage.is_reasoning else generated.rfind(core)
     if found < 0 or not core:
         return None
     shift = start - found
@@ -189,7 +203,7 @@ def _generated_ids(
         first += 1
     while first < last and (not pieces[last - 1] or _continues_character(data, offsets[last])):
         last -= 1
-    return (part.ids[first:last], offsets[first], offsets[last]) if first < last else None
+    return (passage.ids[first:last], offsets[first], offsets[last]) if first < last else None
 
 
 def _continues_character(data: bytes, offset: int) -> bool:

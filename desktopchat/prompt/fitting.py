@@ -3,8 +3,9 @@
 from bisect import bisect_left
 from collections.abc import Callable, Sequence
 from functools import cache
+from typing import NamedTuple
 
-from desktopchat.core.chat import Message, last_generated
+from desktopchat.core.chat import Message, last_generated, memory_start
 from desktopchat.core.errors import ContextOverflow
 from desktopchat.prompt.encoding import Prompt
 
@@ -12,47 +13,66 @@ _MOST_RESERVED = 4096
 _FIRST_TRY_TURNS = 64
 
 
+class Fitted(NamedTuple):
+    prompt: Prompt
+    context_size: int
+    dropped_messages: int
+    # The id of the message after those that are left out, if any are.
+    first_kept: str
+
+
 def fit(
     messages: Sequence[Message],
     encode: Callable[[Sequence[Message]], Prompt],
-    context_size: int,
+    context_sizes: Sequence[int],
     max_tokens: int | None,
-    opening_tokens: int = 0,
-) -> tuple[Prompt, int]:
-    """The prompt, and how many messages it leaves out from the start."""
+    prefill_tokens: int = 0,
+) -> Fitted:
+    """`context_sizes` are the one in use and those that it could grow to. Nothing is left out short of the last."""
     # A system message that opens the chat is its system prompt, and always stays.
     head = list(messages[:1]) if messages and messages[0].role == "system" else []
     starts = sorted({len(head)} | {index for index, message in enumerate(messages) if message.role == "user"})
+    largest, last = context_sizes[-1], len(starts) - 1
 
     @cache
     def prompt_from(turn: int) -> Prompt:
         return encode([*head, *messages[starts[turn] :]])
 
     def size_from(turn: int) -> int:
-        return len(prompt_from(turn).ids) + opening_tokens
+        return len(prompt_from(turn).ids) + prefill_tokens
 
-    def result(turn: int) -> tuple[Prompt, int]:
-        return prompt_from(turn), starts[turn] - len(head)
+    def budget_in(context_size: int) -> int:
+        return context_size - min(max_tokens or _MOST_RESERVED, _MOST_RESERVED, context_size // 4)
 
-    budget = context_size - min(max_tokens or _MOST_RESERVED, _MOST_RESERVED, context_size // 4)
-    last = len(starts) - 1
+    budget = budget_in(largest)
     # Start where the last reply started, so that its cached context still serves.
-    kept = min(bisect_left(starts, _dropped_before(messages, context_size) + len(head)), last)
-    if kept and budget // 4 <= size_from(kept) <= budget:
-        return result(kept)
-    # Widen from the end, so that a huge chat is never encoded whole.
-    turns = _FIRST_TRY_TURNS
-    while size_from(first := max(0, last - turns)) <= budget:
-        if first == 0:
-            return result(0)
-        turns *= 4
-    if (least := size_from(last)) >= context_size:
-        raise ContextOverflow(least + 1, context_size)
+    same_context = last_generated(messages).context_size == largest
+    first = min(bisect_left(starts, memory_start(messages)), last) if same_context else 0
+    if not first or size_from(first) < budget // 4:
+        # Widen from the end, so that a huge chat is never encoded whole.
+        turns = _FIRST_TRY_TURNS
+        while (first := max(0, last - turns)) and size_from(first) <= budget:
+            turns *= 4
+    if size_from(first) > budget:
+        if size_from(last) >= largest:
+            raise ContextOverflow(size_from(last) + 1, largest)
+        first = _cut(range(first, last + 1), size_from, budget, ceiling=max(budget, largest - largest // 16))
+    if first:
+        return Fitted(prompt_from(first), largest, starts[first] - len(head), messages[starts[first]].id)
+    return Fitted(prompt_from(0), next((n for n in context_sizes if size_from(0) <= budget_in(n)), largest), 0, "")
+
+
+def _cut(turns: range, size_from: Callable[[int], int], budget: int, ceiling: int) -> int:
+    """The first turn to keep. Only for a large turn's sake does a prompt go over `budget`, as far as `ceiling`."""
+
+    def first_within(size: int) -> int:
+        return turns[bisect_left(turns[:-1], True, key=lambda turn: size_from(turn) <= size)]
+
     # Free half of the room at once: the next turns then only append.
-    target = max(least, (least + budget) // 2)
-    return result(bisect_left(range(last), True, lo=first, key=lambda turn: size_from(turn) <= target))
-
-
-def _dropped_before(messages: Sequence[Message], context_size: int) -> int:
-    reply = last_generated(messages)
-    return reply.dropped_messages if reply.context_size == context_size else 0
+    turn = first_within((size_from(turns[-1]) + budget) // 2)
+    if turn > turns[0] and size_from(turn) + budget // 3 < size_from(turn - 1) <= ceiling:
+        # So large a turn is probably the document that the chat is about.
+        turn -= 1
+    elif size_from(turn) <= budget:
+        return turn
+    return turns[0] if size_from(turns[0]) <= ceiling else first_within((size_from(turn) + ceiling) // 2)

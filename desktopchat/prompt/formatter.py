@@ -4,11 +4,11 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from desktopchat.core.chat import Chat, Message
+from desktopchat.core.chat import Message
 from desktopchat.core.errors import TemplateError
 from desktopchat.core.events import Checked, Finding, Remedy
 from desktopchat.core.files import valid_unicode
-from desktopchat.core.settings import OWN_TEMPLATE, ModelSettings, Template
+from desktopchat.core.settings import OWN_TEMPLATE, ModelSettings, Options, Template
 from desktopchat.prompt import catalogue
 from desktopchat.prompt.encoding import Prompt, encode, encode_raw, place_after
 from desktopchat.prompt.layout import Renderer
@@ -34,7 +34,9 @@ class Formatter:
         self._model = model
         self._findings = list(model.findings)
         self._own = Template(OWN_TEMPLATE, model.template_source)
-        self._behaviour: Behaviour | TemplateError
+        # A template that fails has the behaviour of none, which raw completion can still use.
+        self._behaviour = Behaviour()
+        self._failure: TemplateError | None = None
         self._turn_end: set[int] = set()
         self.template = chosen or self._own
         if not chosen and not self._own.source.strip():
@@ -42,20 +44,18 @@ class Formatter:
         try:
             self._behaviour = Probe(renderer, self.template.source).run()
         except TemplateError as error:
-            self._behaviour = error
             self._handle_failure(error, repair=not chosen)
-        if isinstance(self._behaviour, Behaviour):
-            self._check(self._behaviour)
+        self._check(self._behaviour)
 
-    def prompt(self, chat: Chat, messages: Sequence[Message]) -> Prompt:
-        if chat.raw:
+    def prompt(self, options: Options, messages: Sequence[Message]) -> Prompt:
+        if options.raw:
             return encode_raw(messages, self._vocabulary, self._renderer.markers)
-        if isinstance(self._behaviour, TemplateError):
-            raise self._behaviour
-        habits = self._behaviour.habits
-        variables = self._behaviour.thinking.get(chat.thinking, {})
-        turns = to_turns(chat.system_prompt, messages, habits)
-        return encode(self._renderer.layout(self.template.source, turns, habits, variables), self._vocabulary)
+        if self._failure:
+            raise self._failure
+        capabilities = self._behaviour.capabilities
+        variables = self._behaviour.thinking.get(options.thinking, {})
+        turns = to_turns(options.system_prompt, messages, capabilities)
+        return encode(self._renderer.layout(self.template.source, turns, capabilities, variables), self._vocabulary)
 
     def stop_ids(self, settings: ModelSettings) -> frozenset[int]:
         added = {token for token in settings.added_stop_ids if 0 <= token < self._vocabulary.size}
@@ -63,12 +63,11 @@ class Formatter:
 
     def ends_turn(self, token: int) -> bool:
         """Whether a stop token only ends a turn, rather than the whole text."""
-        turn_end = self._behaviour.turn_end if isinstance(self._behaviour, Behaviour) else ()
-        return not turn_end or token in turn_end
+        return not self._behaviour.turn_end or token in self._behaviour.turn_end
 
-    def answer_ids(self, chat: Chat, prompt: Prompt, text: str) -> list[int]:
+    def answer_ids(self, options: Options, prompt: Prompt, text: str) -> list[int]:
         """The ids with which the model would begin an answer with `text`."""
-        lead = self._behaviour.answer_lead if isinstance(self._behaviour, Behaviour) and not chat.raw else ""
+        lead = "" if options.raw else self._behaviour.answer_lead
         texts, markers = self._renderer.markers.split(lead)
         texts[-1] += valid_unicode(text)
         ids = prompt.ids[-1:]
@@ -77,26 +76,25 @@ class Formatter:
             ids += [] if marker is None else [marker]
         return ids[1:]
 
-    def parser(self, chat: Chat, prompt: Prompt) -> ReplyParser:
-        stop_texts, indent = chat.stop_texts, ""
-        if not chat.raw and isinstance(self._behaviour, Behaviour):
+    def parser(self, options: Options, prompt: Prompt) -> ReplyParser:
+        stop_texts, indent = options.stop_texts, ""
+        if not options.raw:
             stop_texts, indent = stop_texts + self.stop_texts, self._behaviour.reply_indent
-        return ReplyParser(self._vocabulary, self._renderer.markers, prompt, stop_texts, indent, chat.turn_limit > 1)
+        return ReplyParser(self._vocabulary, self._renderer.markers, prompt, stop_texts, indent, options.turn_limit > 1)
 
     @property
     def stop_texts(self) -> tuple[str, ...]:
-        derived = self._behaviour.turn_end_text if isinstance(self._behaviour, Behaviour) else ""
-        return tuple(dict.fromkeys(filter(None, (*self.template.stop_texts, derived))))
+        return tuple(dict.fromkeys(filter(None, (*self.template.stop_texts, self._behaviour.turn_end_text))))
 
     def report(self, settings: ModelSettings) -> Checked:
         return Checked(
-            usable=isinstance(self._behaviour, Behaviour),
+            usable=self._failure is None,
             template=self.template,
             findings=tuple(self._findings),
             stop_ids={token: self._vocabulary.spelling(token).text for token in sorted(self.stop_ids(settings))},
             stop_texts=self.stop_texts,
-            thinking_options=tuple(self._behaviour.thinking) if isinstance(self._behaviour, Behaviour) else (),
-            markers=self._vocabulary.markers,
+            thinking_options=tuple(self._behaviour.thinking),
+            markers=dict(self._vocabulary.markers),
             vocabulary_size=self._vocabulary.size,
         )
 
@@ -122,6 +120,7 @@ class Formatter:
 
     def _handle_failure(self, error: TemplateError, repair: bool) -> None:
         if not repair:
+            self._failure = error
             self._findings.append(Finding("template-error", str(error), remedy=Remedy.EDIT_TEMPLATE))
             return
         guess = catalogue.guess(self._vocabulary.markers, self._model.name)
@@ -142,7 +141,7 @@ class Formatter:
             name = self._vocabulary.spelling(token).text
             message = f"The template ends a turn with {name} ({token}), which is no end token here, so it was added."
             self._findings.append(Finding("turn-end-not-eog", message, repaired=True))
-        if not behaviour.habits.takes_system:
+        if not behaviour.capabilities.takes_system:
             message = "The template has no system role, so a system prompt goes at the start of the first message."
             self._findings.append(Finding("system-unsupported", message, repaired=True))
 

@@ -3,6 +3,7 @@
 Templates cut, trim and join their input, so the output alone cannot tell. Each chat is rendered twice:
 plainly, with only the markers that messages spell out disguised, and traced, with each message bracketed and
 unable to form any marker. Where the two agree, the brackets say where every message landed.
+Where they do not, the ids are as right as ever, and the text is marked as untraced.
 """
 
 import re
@@ -12,19 +13,21 @@ from typing import NamedTuple
 
 from desktopchat.core.errors import TemplateError
 from desktopchat.core.files import valid_unicode
-from desktopchat.core.tokens import Vocabulary
+from desktopchat.core.recording import ANY_MESSAGE
+from desktopchat.core.tokens import Origin, Vocabulary
 from desktopchat.prompt.markers import Markers
 from desktopchat.prompt.sandbox import Sandbox
-from desktopchat.prompt.turns import Habits, Part, Turn
+from desktopchat.prompt.turns import Passage, TemplateCapabilities, Turn
 
 _BRACKETED = re.compile("\udff0([0-9]+)\udff1([^\udff0\udff2]*)\udff2")
 _LONE_BRACKET = re.compile("\udff0[0-9]*\udff1?|[\udff1\udff2]")
+_UNTRACED = Passage("", Origin.UNTRACED, ANY_MESSAGE)
 
 
 class Span(NamedTuple):
     text: str
     # None where the template wrote the text.
-    part: Part | None = None
+    passage: Passage | None = None
 
 
 @dataclass
@@ -46,29 +49,35 @@ class Renderer:
         }
 
     def text(
-        self, source: str, messages: Sequence[dict[str, str]], habits: Habits, variables: dict[str, object]
+        self,
+        source: str,
+        messages: Sequence[dict[str, str]],
+        capabilities: TemplateCapabilities,
+        variables: dict[str, object],
     ) -> str:
-        if habits.needs_reasoning_field:
+        if capabilities.needs_reasoning_field:
             messages = [{"reasoning_content": ""} | each if each["role"] == "assistant" else each for each in messages]
         defaults = {"add_generation_prompt": True, "tools": None, "documents": None, **self._tokens}
-        return self._sandbox.render(source, {**defaults, **habits.variables, **variables, "messages": messages})
+        return self._sandbox.render(source, {**defaults, **capabilities.variables, **variables, "messages": messages})
 
-    def layout(self, source: str, turns: Sequence[Turn], habits: Habits, variables: dict[str, object]) -> Layout:
-        def render(disguise: Callable[[Part], str]) -> tuple[list[str], list[int]]:
+    def layout(
+        self, source: str, turns: Sequence[Turn], capabilities: TemplateCapabilities, variables: dict[str, object]
+    ) -> Layout:
+        def render(disguise: Callable[[Passage], str]) -> tuple[list[str], list[int]]:
             messages = [self._message(turn, disguise) for turn in turns]
-            return self.markers.split(self.text(source, messages, habits, variables))
+            return self.markers.split(self.text(source, messages, capabilities, variables))
 
-        parts: list[Part] = []
+        passages: list[Passage] = []
 
-        def bracket(part: Part) -> str:
+        def bracket(passage: Passage) -> str:
             # Inside any outer whitespace, so that a template can still trim it.
-            if not (core := part.text.strip()):
-                return part.text
-            parts.append(part)
-            before, _, after = part.text.partition(core)
-            return f"{before}\udff0{len(parts) - 1}\udff1{self.markers.hide_edges(core)}\udff2{after}"
+            if not (core := passage.text.strip()):
+                return passage.text
+            passages.append(passage)
+            before, _, after = passage.text.partition(core)
+            return f"{before}\udff0{len(passages) - 1}\udff1{self.markers.hide_edges(core)}\udff2{after}"
 
-        texts, markers = render(lambda part: self.markers.hide_names(part.text))
+        texts, markers = render(lambda passage: self.markers.hide_names(passage.text))
         try:
             traced_texts, traced_markers = render(bracket)
         except TemplateError as error:
@@ -76,29 +85,35 @@ class Renderer:
                 raise
             traced_texts, traced_markers = [], None
         if traced_markers == markers:
-            stretches = [self._spans(text, traced, parts) for text, traced in zip(texts, traced_texts, strict=True)]
+            stretches = [self._spans(text, traced, passages) for text, traced in zip(texts, traced_texts, strict=True)]
             return Layout(stretches, markers)
         # Either the brackets misled the template, or it built a marker from a message. This is safe in both cases.
-        texts, markers = render(lambda part: self.markers.hide_edges(part.text))
-        return Layout([[Span(self._clean(text))] for text in texts], markers)
+        texts, markers = render(lambda passage: self.markers.hide_edges(passage.text))
+        return Layout([[Span(self._clean(text), _UNTRACED)] for text in texts], markers)
 
-    def _message(self, turn: Turn, disguise: Callable[[Part], str]) -> dict[str, str]:
+    def _message(self, turn: Turn, disguise: Callable[[Passage], str]) -> dict[str, str]:
         role = self.markers.hide_edges(turn.speaker) or turn.role
         message = {"role": role, "content": "\n\n".join(map(disguise, turn.content))}
         if reasoning := "\n\n".join(map(disguise, turn.reasoning)):
             message |= {"reasoning_content": reasoning, "thinking": reasoning}
         return message
 
-    def _spans(self, plain: str, traced: str, parts: list[Part]) -> list[Span]:
+    def _spans(self, plain: str, traced: str, passages: list[Passage]) -> list[Span]:
         pieces = _BRACKETED.split(traced)
-        spans = [Span(self._clean(pieces[0]))]
+        spans = [self._between(pieces[0])]
         for index, inside, after in zip(pieces[1::3], pieces[2::3], pieces[3::3], strict=True):
-            part = parts[int(index)] if int(index) < len(parts) else None
-            spans += [Span(self._clean(inside), part), Span(self._clean(after))]
+            passage = passages[int(index)] if int(index) < len(passages) else _UNTRACED
+            spans += [Span(self._clean(inside), passage), self._between(after)]
         text = self._clean(plain)
         if "".join(span.text for span in spans) == text:
             return spans
-        return [Span(text, next((span.part for span in spans if span.part), None))]
+        # The template changed a message. If only one landed here, the whole stretch counts as that one's.
+        landed = [span.passage for span in spans if span.passage]
+        return [Span(text, landed[0] if len(landed) == 1 else _UNTRACED)]
+
+    def _between(self, text: str) -> Span:
+        """A bracket without its partner is what is left of a message that the template cut."""
+        return Span(self._clean(text), _UNTRACED if _LONE_BRACKET.search(text) else None)
 
     def _clean(self, text: str) -> str:
         return text if text.isascii() else valid_unicode(self.markers.reveal(_LONE_BRACKET.sub("", text)))

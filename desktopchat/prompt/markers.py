@@ -3,6 +3,17 @@
 import re
 from collections.abc import Iterable, Iterator, Mapping
 
+# Each tag that opens reasoning, with the one that closes it.
+THINK_TAGS = {
+    "<think>": "</think>",
+    "<|channel>": "<channel|>",
+    "[THINK]": "[/THINK]",
+    "<seed:think>": "</seed:think>",
+    "<mm:think>": "</mm:think>",
+    "<ifm|think>": "</ifm|think>",
+    "<think:opensource>": "</think:opensource>",
+    "<|START_THINKING|>": "<|END_THINKING|>",
+}
 # Valid text holds no lone surrogate, so these can stand in for characters without any clash.
 _STAND_INS = range(0xDC00, 0xDFF0)
 

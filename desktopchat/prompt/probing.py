@@ -1,13 +1,13 @@
 """Learns how a template behaves by rendering small chats with it."""
 
 import re
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from datetime import date
 from itertools import takewhile
 
 from desktopchat.core.errors import TemplateError
 from desktopchat.prompt.layout import Renderer
-from desktopchat.prompt.turns import Habits
+from desktopchat.prompt.turns import TemplateCapabilities
 
 _SYSTEM = {"role": "system", "content": "Probe0"}
 _USER = {"role": "user", "content": "Probe1"}
@@ -22,31 +22,31 @@ _TEXT_BY_DESIGN = {"<|system|>", "<|user|>", "<|assistant|>"}
 
 @dataclass(frozen=True)
 class Behaviour:
-    habits: Habits
+    capabilities: TemplateCapabilities = field(default_factory=TemplateCapabilities)
     # The variables behind each choice of the thinking switch.
-    thinking: dict[str, dict[str, object]]
+    thinking: dict[str, dict[str, object]] = field(default_factory=dict)
     # Markers that close an assistant's turn, and the text that does so if none does.
-    turn_end: tuple[int, ...]
-    turn_end_text: str
+    turn_end: tuple[int, ...] = ()
+    turn_end_text: str = ""
     # Whitespace that the template writes before a reply, which the model then has to generate.
-    reply_indent: str
+    reply_indent: str = ""
     # What goes between the prompt and an answer that skips the reasoning.
-    answer_lead: str
-    foreign_markers: tuple[str, ...]
-    doubles_bos: bool
+    answer_lead: str = ""
+    foreign_markers: tuple[str, ...] = ()
+    doubles_bos: bool = False
 
 
 class Probe:
     def __init__(self, renderer: Renderer, source: str) -> None:
         self._renderer = renderer
         self._source = source
-        self._habits = Habits()
+        self._capabilities = TemplateCapabilities()
 
     def run(self) -> Behaviour:
         """Raises TemplateError unless the template can write a plain chat."""
         chat = self._first_chat()
-        habits = replace(
-            self._habits,
+        capabilities = replace(
+            self._capabilities,
             takes_system=self._keeps(_SYSTEM, _USER) and self._keeps(_SYSTEM, _USER, _REPLY, _NEXT_USER),
             takes_later_system=self._keeps(_USER, _REPLY, _SYSTEM, _NEXT_USER),
             takes_repeated_roles=self._keeps(_USER, _NEXT_USER),
@@ -63,18 +63,18 @@ class Probe:
         texts, markers = self._renderer.markers.split(opening)
         bos = self._renderer.vocabulary.bos
         return Behaviour(
-            habits,
-            self._thinking(),
-            turn_end,
-            "" if turn_end else first_foreign[0] if first_foreign else between.rstrip(),
-            indent if indent.isspace() else "",
-            lead.removeprefix(opening) if lead.startswith(opening) else "",
-            foreign,
+            capabilities=capabilities,
+            thinking=self._thinking(),
+            turn_end=turn_end,
+            turn_end_text="" if turn_end else first_foreign[0] if first_foreign else between.rstrip(),
+            reply_indent=indent if indent.isspace() else "",
+            answer_lead=lead.removeprefix(opening) if lead.startswith(opening) else "",
+            foreign_markers=foreign,
             doubles_bos=markers[:2] == [bos, bos] and not "".join(texts[:2]).strip(),
         )
 
     def _render(self, *messages: dict[str, str], **variables: object) -> str:
-        return self._renderer.text(self._source, messages, self._habits, variables)
+        return self._renderer.text(self._source, messages, self._capabilities, variables)
 
     def _attempt(self, *messages: dict[str, str], **variables: object) -> str:
         try:
@@ -90,10 +90,15 @@ class Probe:
 
     def _first_chat(self) -> str:
         # Tool-use templates loop over their tools without asking whether there are any.
-        no_tools = Habits({"tools": [], "functions": "[]", "datetime": date.today().isoformat()})
+        no_tools = TemplateCapabilities({"tools": [], "functions": "[]", "datetime": date.today().isoformat()})
         # The plain way comes last as well, so that its error is the one reported.
-        for habits in (Habits(), no_tools, Habits(needs_reasoning_field=True), Habits()):
-            self._habits = habits
+        for capabilities in (
+            TemplateCapabilities(),
+            no_tools,
+            TemplateCapabilities(needs_reasoning_field=True),
+            TemplateCapabilities(),
+        ):
+            self._capabilities = capabilities
             if self._attempt(_USER, _REPLY, _NEXT_USER):
                 break
         opening, chat = self._render(_USER), self._render(_USER, _REPLY, _NEXT_USER)

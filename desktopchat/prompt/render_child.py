@@ -6,11 +6,14 @@ A template that overruns its time gets a traceback in its place, and the process
 
 import faulthandler
 import json
+import os
 import sys
+import threading
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from datetime import datetime
-from functools import lru_cache, partial
+from functools import lru_cache
 from typing import Any, NoReturn
 
 import jinja2
@@ -20,10 +23,13 @@ from jinja2.ext import Extension, loopcontrols
 from jinja2.parser import Parser
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 
+from desktopchat.core.children import end_with_parent
+
 _MEMORY_BYTES = 2 << 30
 # Far below any real rate: a sound template must not be called broken because the machine is busy.
 _COMPILED_CHARACTERS_A_SECOND = 3000
 _OUTPUT_ALLOWANCE = 1_000_000
+_STUCK_SECONDS = 1
 
 
 class _GenerationTag(Extension):
@@ -90,26 +96,43 @@ def _describe(error: Exception) -> dict[str, Any]:
     return {"error": reason or type(error).__name__, "line": lines[-1] if lines else None}
 
 
+@contextmanager
+def _time_limit(seconds: float) -> Iterator[None]:
+    def give_up() -> None:
+        faulthandler.dump_traceback(sys.stdout)
+        os._exit(1)
+
+    # A Python thread holds the interpreter while it dumps, so the template's frames keep still.
+    timer = threading.Timer(seconds, give_up)
+    timer.start()
+    # One long operation never lets that thread in. A C thread fires even then, and the frames are still as well.
+    faulthandler.dump_traceback_later(seconds + _STUCK_SECONDS, file=sys.stdout, exit=True)
+    try:
+        yield
+    finally:
+        timer.cancel()
+        timer.join()
+        faulthandler.cancel_dump_traceback_later()
+
+
 def _serve(line: bytes, send: Callable[[object], None]) -> None:
     request = json.loads(line)
-    # This watchdog is a C thread, so it fires even while Python is stuck in one long operation.
-    watch = partial(faulthandler.dump_traceback_later, file=sys.stdout, exit=True)
-    watch(request["seconds"] + len(request["source"]) / _COMPILED_CHARACTERS_A_SECOND)
     template = None
     try:
-        template = _compile(request["source"])
+        with _time_limit(request["seconds"] + len(request["source"]) / _COMPILED_CHARACTERS_A_SECOND):
+            template = _compile(request["source"])
         send(template.debug_info)
-        watch(request["seconds"])
-        answer = {"text": _render(template, request["variables"], _OUTPUT_ALLOWANCE + 4 * len(line))}
+        with _time_limit(request["seconds"]):
+            answer = {"text": _render(template, request["variables"], _OUTPUT_ALLOWANCE + 4 * len(line))}
     except Exception as error:
         if template is None:
             send([])
         answer = _describe(error)
-    faulthandler.cancel_dump_traceback_later()
     send(answer)
 
 
 def main() -> None:
+    end_with_parent()
     if sys.platform == "linux":
         import resource
 

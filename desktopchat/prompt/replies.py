@@ -5,23 +5,16 @@ import re
 from collections.abc import Sequence
 from enum import Enum, auto
 
+from desktopchat.core.chat import Message
+from desktopchat.core.parts import Part, Reasoning, Text, text_parts
 from desktopchat.core.tokens import Origin, Place, Vocabulary
-from desktopchat.prompt.cutting import TextCutter
 from desktopchat.prompt.encoding import Prompt
-from desktopchat.prompt.markers import Markers
+from desktopchat.prompt.markers import THINK_TAGS, Markers
+from desktopchat.prompt.stop_text import StopTextFilter
 
-_THINK_TAGS = {
-    "<think>": "</think>",
-    "<|channel>": "<channel|>",
-    "[THINK]": "[/THINK]",
-    "<seed:think>": "</seed:think>",
-    "<mm:think>": "</mm:think>",
-    "<ifm|think>": "</ifm|think>",
-    "<think:opensource>": "</think:opensource>",
-    "<|START_THINKING|>": "<|END_THINKING|>",
-}
 # Models without tokens for these spell them out.
 _SPELLED_TAGS = ("<think>", "[THINK]")
+_CHANNEL_MARKERS = ("<|start|>", "<|channel|>", "<|message|>", "<|end|>")
 _REASONING_HEADER = re.compile(r"analysis|commentary|to=self")
 _STAND_IN = re.compile("[\udc00-\udfff]")
 _PROMPT_TAIL_TOKENS = 16
@@ -54,14 +47,16 @@ class ReplyParser:
         self._pending = ""
         self._reasoning = ""
         self._after_break = False
-        self._spelled_close = TextCutter([])
+        # Some models reason without ever opening the tag, so what looks like an answer may yet prove not to be.
+        self._may_be_reasoning = True
+        self._spelled_close = StopTextFilter([])
         self._has_channels = "<|message|>" in vocabulary.markers and "<|start|>" in vocabulary.markers
         self.speaker = ""
         self.content = ""
         # In stop texts and in the text they are matched against, a marker is one character that no text can hold.
         self._stand_ins: dict[int, str] = {}
         self._stop_texts = {self._with_stand_ins(text, markers): text for text in stop_texts}
-        self._stops = TextCutter(self._stop_texts)
+        self._stops = StopTextFilter(self._stop_texts)
         self._state = _State.OPENING
         self._resume_from(prompt)
         if names_speaker and self._state is _State.OPENING:
@@ -70,6 +65,10 @@ class ReplyParser:
     @property
     def reasoning(self) -> str:
         return self._reasoning.strip()
+
+    @property
+    def parts(self) -> tuple[Reasoning | Text, ...]:
+        return text_parts(self.content, self.reasoning)
 
     @property
     def stop_text(self) -> str:
@@ -88,6 +87,26 @@ class ReplyParser:
         if token in self._stand_ins:
             self._release_opening()
             self._answer(self._stand_ins[token])
+
+    def prefill(self, tokens: Sequence[int], written: tuple[Part, ...] | None) -> list[bool]:
+        """Reads tokens that no stop text may cut, and says of each whether it came in the answer.
+
+        `written` is what a reply that is being continued already holds, and keeps.
+        """
+        stops, self._stops, answering = self._stops, StopTextFilter([]), []
+        for token in tokens:
+            answering.append(self.is_answering)
+            self.feed(token)
+        self._stops = stops
+        if written:
+            message = Message("assistant", written)
+            self._reasoning = message.reasoning + self._reasoning[len(self._reasoning.rstrip()) :]
+            self._spelled_close.follow(self._reasoning)
+            self.content, self._may_be_reasoning = message.content, False
+            if self.content and self._state is _State.OPENING:
+                self._state, self._pending = _State.ANSWER, ""
+        self._stops.follow(self.content)
+        return answering
 
     def finish(self) -> None:
         """Releases text that was held back. The bytes of an unfinished character stay out of it."""
@@ -119,24 +138,37 @@ class ReplyParser:
             self._state = _State.REASONING if _REASONING_HEADER.search(header) else _State.OPENING
         elif last_marker == "<|channel>":
             self._state = _State.CHANNEL_NAME if text.endswith(last_marker) else _State.REASONING
-        elif not typed and (tag := next((tag for tag in _THINK_TAGS if text.endswith(tag)), "")):
+        elif not typed and (tag := next((tag for tag in THINK_TAGS if text.endswith(tag)), "")):
             if tag == last_marker or tag not in vocabulary.markers:
                 self._open_reasoning(tag)
-        elif text.endswith(tuple(_THINK_TAGS.values())):
+        elif text.endswith(tuple(THINK_TAGS.values())):
             self._after_break = True
 
     def _open_reasoning(self, tag: str) -> None:
         self._pending = ""
         self._state = _State.CHANNEL_NAME if tag == "<|channel>" else _State.REASONING
-        close = _THINK_TAGS[tag]
-        self._spelled_close = TextCutter([] if close in self._vocabulary.markers else [close])
+        close = THINK_TAGS[tag]
+        self._spelled_close = StopTextFilter([] if close in self._vocabulary.markers else [close])
+
+    def _is_quoted(self, name: str) -> bool:
+        """Whether a tag is only part of an answer that has begun."""
+        if self._state is not _State.ANSWER or not self.content.strip():
+            return False
+        in_code = self.content.count("`") % 2 == 1
+        if name in THINK_TAGS.values():
+            in_sentence = self.content[-1] in " \"'“‘(["
+            return in_code or in_sentence or self._after_break or not self._may_be_reasoning
+        return name in THINK_TAGS or (in_code and self._has_channels and name in _CHANNEL_MARKERS)
 
     def _marker(self, name: str) -> None:
-        if name in _THINK_TAGS:
+        if self._is_quoted(name):
+            self._may_be_reasoning = False
+            self._release_opening()
+            self._answer(name)
+        elif name in THINK_TAGS:
             self._open_reasoning(name)
-        elif name in _THINK_TAGS.values():
-            if self._state is _State.ANSWER and not self._after_break:
-                # Some models reason without ever opening the tag.
+        elif name in THINK_TAGS.values():
+            if self._state is _State.ANSWER and self.content.strip():
                 self._reasoning, self.content = self.content + self._stops.flush(), ""
             self._state, self._pending, self._after_break = _State.ANSWER, "", True
         elif self._has_channels and name in ("<|start|>", "<|channel|>", "<|end|>"):
@@ -163,7 +195,7 @@ class ReplyParser:
         elif self._state is _State.REASONING:
             self._reasoning += self._spelled_close.feed(text)
             if self._spelled_close.found:
-                rest, self._spelled_close = self._spelled_close.rest, TextCutter([])
+                rest, self._spelled_close = self._spelled_close.rest, StopTextFilter([])
                 self._state, self._after_break = _State.ANSWER, True
                 self._answer(rest)
         else:

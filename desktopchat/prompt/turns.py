@@ -4,18 +4,22 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from desktopchat.core.chat import Message, StopReason
+from desktopchat.core.errors import AppError
 from desktopchat.core.files import valid_unicode
+from desktopchat.core.parts import Document, Reasoning, Text
 from desktopchat.core.tokens import Origin
 
 _ORIGINS = {"system": Origin.SYSTEM, "user": Origin.USER, "assistant": Origin.EARLIER_REPLY}
 
 
 @dataclass(frozen=True)
-class Part:
+class Passage:
     """Text that did not come from the template."""
 
     text: str
     origin: Origin
+    # The id of its message. Empty for the system prompt.
+    source: str = ""
     # Everything that the model generated for the message that this text is from.
     ids: tuple[int, ...] = ()
     is_reasoning: bool = False
@@ -24,14 +28,14 @@ class Part:
 @dataclass
 class Turn:
     role: str
-    content: list[Part]
-    reasoning: list[Part] = field(default_factory=list)
+    content: list[Passage]
+    reasoning: list[Passage] = field(default_factory=list)
     # A role that the model wrote, and so untrusted text.
     speaker: str = ""
 
 
 @dataclass(frozen=True)
-class Habits:
+class TemplateCapabilities:
     """What a template needs of its input, as found by trying it."""
 
     variables: dict[str, object] = field(default_factory=dict)
@@ -43,21 +47,22 @@ class Habits:
     takes_speakers: bool = False
 
 
-def to_turns(system_prompt: str, messages: Sequence[Message], habits: Habits) -> list[Turn]:
-    system = [Message("system", system_prompt)] if system_prompt.strip() else []
+def to_turns(system_prompt: str, messages: Sequence[Message], capabilities: TemplateCapabilities) -> list[Turn]:
+    system = [Message.of("system", system_prompt, id="")] if system_prompt.strip() else []
     turns: list[Turn] = []
     folding = False
     for message in [*system, *messages]:
+        require_text(message)
         if _never_began(message):
             continue
-        turn = _turn(message, habits)
-        folded = turn.role == "system" and not (habits.takes_later_system if turns else habits.takes_system)
+        turn = _turn(message, capabilities)
+        folded = turn.role == "system" and not (capabilities.takes_later_system if turns else capabilities.takes_system)
         if folded:
             turn.role = "user"
-        if turn.role == "assistant" and not habits.takes_opening_reply and all(t.role == "system" for t in turns):
+        if turn.role == "assistant" and not capabilities.takes_opening_reply and all(t.role == "system" for t in turns):
             turns.append(Turn("user", []))
         repeats = bool(turns) and turns[-1].role == turn.role and not turn.speaker
-        if repeats and (folding or folded or not habits.takes_repeated_roles):
+        if repeats and (folding or folded or not capabilities.takes_repeated_roles):
             turns[-1].content += turn.content
         else:
             turns.append(turn)
@@ -65,17 +70,23 @@ def to_turns(system_prompt: str, messages: Sequence[Message], habits: Habits) ->
     return turns
 
 
+def require_text(message: Message) -> None:
+    """A part that no prompt can hold yet is refused, never left out in silence."""
+    for part in message.parts:
+        if not isinstance(part, Text | Reasoning | Document):
+            kind = str(part.__struct_config__.tag).replace("-", " ")
+            raise AppError(f"A message in this chat has a part that a model cannot be given: {kind}.")
+
+
 def _never_began(message: Message) -> bool:
     return message.reply is not None and not message.content and message.reply.stop.reason is not StopReason.EOG
 
 
-def _turn(message: Message, habits: Habits) -> Turn:
+def _turn(message: Message, capabilities: TemplateCapabilities) -> Turn:
     ids = message.reply.token_ids if message.reply else ()
     origin = _ORIGINS[message.role]
-    reasoning = [Part(valid_unicode(message.reasoning), origin, ids, is_reasoning=True)] if message.reasoning else []
-    role, speaker = message.role, ""
-    if message.speaker.casefold() == "user":
-        role = "user"
-    elif habits.takes_speakers and message.speaker not in ("assistant", "model"):
-        speaker = message.speaker
-    return Turn(role, [Part(valid_unicode(message.full_text), origin, ids)], reasoning, speaker)
+    content = Passage(valid_unicode(message.full_text), origin, message.id, ids)
+    reasoning = Passage(valid_unicode(message.reasoning), origin, message.id, ids, is_reasoning=True)
+    is_named = capabilities.takes_speakers and message.prompt_role == "assistant"
+    speaker = message.speaker if is_named and message.speaker not in ("assistant", "model") else ""
+    return Turn(message.prompt_role, [content], [reasoning] if reasoning.text else [], speaker)

@@ -14,7 +14,6 @@ from PySide6.QtCore import QEventLoop, qVersion
 from desktopchat import __version__, app
 from desktopchat.core.errors import AppError
 from desktopchat.core.units import format_bytes
-from desktopchat.engine import devices, native
 from desktopchat.exchange.attachments import read_attachment
 from desktopchat.exchange.exporting import FORMATS
 from desktopchat.paths import Folders
@@ -72,10 +71,9 @@ class _Checks:
         return f"Qt {qVersion()} on {self._application.platformName()}, at {self.window.devicePixelRatioF():.0%}"
 
     def _backends(self) -> str:
-        machine = devices.survey()
+        machine = self.window.workspace.services.chats.pool.survey()
         gpus = [f"{gpu.backend}: {gpu.description}, {format_bytes(gpu.free)} free" for gpu in machine.gpus]
-        features = native.llama.llama_print_system_info().decode().strip(" |")
-        lines = [f"llama-cpp-python {native.VERSION}, {format_bytes(machine.ram)} of RAM", features]
+        lines = [machine.engine, f"{format_bytes(machine.ram)} of RAM"]
         return "\n".join([*lines, *(gpus or [f"No GPU: {machine.no_gpu_reason}"])])
 
     def _generate(self) -> str:
@@ -85,7 +83,7 @@ class _Checks:
         self.window.page.composer.box.setPlainText("Do you work?")
         self.window.page.composer.send()
         self._wait(lambda: not workspace.current.is_busy, "the reply")
-        message, loaded = workspace.current.branch[-1], workspace.services.library.loaded
+        message, loaded = workspace.current.branch[-1], workspace.services.library.loaded.get(str(model))
         _require(message.content == "".join(_SCRIPT), f"The reply is {message.content!r}: {message.reply}")
         assert message.reply and loaded
         return f"{len(message.reply.token_ids)} tokens on {loaded.backend}, {loaded.gpu_layers} layers offloaded"

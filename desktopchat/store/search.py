@@ -3,11 +3,13 @@
 import re
 from typing import NamedTuple
 
-from desktopchat.store.database import Database
+from desktopchat.store.connection import Connection
+from desktopchat.store.rows import decode_text
 
 # These scripts put no spaces between words, so each character is indexed as one, and matched as a phrase.
 _UNSPACED = re.compile("([\u0e00-\u0eff\u2e80-\u9fff\uac00-\ud7af\uf900-\ufaff\uff66-\uff9f\U00020000-\U0003ffff])")
 _BATCH = 200
+_MERGE_PAGES = 200
 _MAX_HITS = 100
 _MAX_TERMS = 32
 _CONTEXT_BEFORE = 20
@@ -26,48 +28,55 @@ def _words(text: str) -> str:
     return text if text.isascii() else _UNSPACED.sub(r" \1 ", text)
 
 
-def update_index(database: Database) -> None:
-    """Indexing waits until now, so that it costs a streaming reply nothing."""
-    while database.query("SELECT 1 FROM messages WHERE NOT indexed LIMIT 1"):
-        with database.transaction():
-            for number, content in database.query(
-                "SELECT number, CAST(content AS BLOB) FROM messages WHERE NOT indexed LIMIT ?", _BATCH
-            ):
-                words = _words(content.decode(errors="replace"))
-                database.query("REPLACE INTO search (rowid, words) VALUES (?, ?)", number, words)
-                database.query("UPDATE messages SET indexed = 1 WHERE number = ?", number)
+def is_indexed(connection: Connection) -> bool:
+    return not connection.query("SELECT 1 FROM messages WHERE NOT indexed LIMIT 1")
 
 
-def search(database: Database, text: str) -> list[Hit]:
+def index_some(connection: Connection) -> None:
+    """Indexing waits until it is needed, so that it costs a streaming reply nothing."""
+    for number, parts in connection.query("SELECT number, parts FROM messages WHERE NOT indexed LIMIT ?", _BATCH):
+        connection.query("REPLACE INTO search (rowid, words) VALUES (?, ?)", number, _words(decode_text(parts)))
+        connection.query("UPDATE messages SET indexed = 1 WHERE number = ?", number)
+
+
+def merge_some(connection: Connection, is_first: bool) -> bool:
+    """The index keeps deleted words until its segments are merged into one. False once they are."""
+    before = connection.raw.total_changes
+    connection.query(
+        "INSERT INTO search (search, rank) VALUES ('merge', ?)", -_MERGE_PAGES if is_first else _MERGE_PAGES
+    )
+    return connection.raw.total_changes - before >= 2
+
+
+def search(connection: Connection, text: str) -> list[Hit]:
     """Titles that hold all the words, then the newest messages that do. A word also matches as a prefix."""
     if not (terms := text.replace("\0", " ").split()[:_MAX_TERMS]):
         return []
-    update_index(database)
-    by_content = _in_messages(database, terms)
+    by_content = _in_messages(connection, terms)
     found, folded = {hit.chat_id for hit in by_content}, [term.casefold() for term in terms]
-    rows = database.query("SELECT id, CAST(title AS BLOB) FROM chats WHERE deleted = 0 ORDER BY updated DESC")
-    titles = ((chat_id, title.decode(errors="replace")) for chat_id, title in rows if chat_id not in found)
+    rows = connection.query("SELECT id, title FROM chats WHERE deleted = 0 ORDER BY updated DESC")
+    titles = ((chat_id, title) for chat_id, title in rows if chat_id not in found)
     by_title = [
         Hit(chat_id, title, None, "") for chat_id, title in titles if all(map(title.casefold().__contains__, folded))
     ]
     return by_title[:_MAX_HITS] + by_content
 
 
-def _in_messages(database: Database, terms: list[str]) -> list[Hit]:
+def _in_messages(connection: Connection, terms: list[str]) -> list[Hit]:
     # Quoted, so that no word is read as the query language's own.
     phrases = [_words(term).replace('"', '""') for term in terms if re.search(r"[^\W_]", term)]
     if not phrases:
         return []
-    rows = database.query(
-        "SELECT chats.id, CAST(title AS BLOB), messages.id, CAST(content AS BLOB) FROM search "
+    rows = connection.query(
+        "SELECT chats.id, title, messages.id, parts FROM search "
         "JOIN messages ON messages.number = search.rowid JOIN chats ON chats.id = messages.chat "
-        "WHERE search MATCH ? AND NOT deleted ORDER BY search.rowid DESC LIMIT ?",
+        "WHERE search MATCH ? AND NOT chats.deleted AND NOT messages.deleted ORDER BY search.rowid DESC LIMIT ?",
         " ".join(f'"{phrase}"*' for phrase in phrases),
         _MAX_HITS,
     )
     return [
-        Hit(chat_id, title.decode(errors="replace"), message_id, _snippet(content.decode(errors="replace"), terms[0]))
-        for chat_id, title, message_id, content in rows
+        Hit(chat_id, title, message_id, _snippet(decode_text(parts), terms[0]))
+        for chat_id, title, message_id, parts in rows
     ]
 
 

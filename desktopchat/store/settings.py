@@ -1,40 +1,46 @@
-"""The app's preferences and each model's settings."""
+"""The app's preferences and each model's settings, as rows of JSON."""
 
-from typing import TypeVar
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
 
 import msgspec
 
-from desktopchat.core.errors import StorageError
+from desktopchat.core.errors import AppError
 from desktopchat.core.settings import ModelSettings, Preferences
-from desktopchat.store.database import Database
+from desktopchat.store.connection import Connection
+from desktopchat.store.rows import as_json
 
-T = TypeVar("T")
+PREFERENCES = "preferences"
+_DAMAGED = "damaged "
+Settings = Preferences | ModelSettings
 
 
-class SettingsStore:
-    def __init__(self, database: Database) -> None:
-        self._database = database
+def name_for_model(path: str) -> str:
+    return f"model {path}"
 
-    def preferences(self) -> Preferences:
-        return self._load("preferences", Preferences)
 
-    def save_preferences(self, preferences: Preferences) -> None:
-        self._save("preferences", preferences)
+def defaults(name: str) -> Settings:
+    return Preferences() if name == PREFERENCES else ModelSettings()
 
-    def for_model(self, path: str) -> ModelSettings:
-        return self._load(f"model {path}", ModelSettings)
 
-    def save_for_model(self, path: str, settings: ModelSettings) -> None:
-        self._save(f"model {path}", settings)
+def decode(name: str, value: str | bytes) -> Settings | None:
+    try:
+        return msgspec.json.decode(value, type=type(defaults(name)))
+    except (msgspec.DecodeError, UnicodeError, AppError):
+        return None
 
-    def _load(self, name: str, kind: type[T]) -> T:
-        rows = self._database.query("SELECT CAST(value AS BLOB) FROM settings WHERE name = ?", name)
-        try:
-            return msgspec.json.decode(rows[0][0], type=kind) if rows else kind()
-        except msgspec.DecodeError as error:
-            # Set aside rather than overwritten: it may hold templates and presets that the user wrote.
-            self._database.query("UPDATE OR REPLACE settings SET name = 'damaged ' || name WHERE name = ?", name)
-            raise StorageError(f"The stored settings ({name}) were damaged, and have been set aside.") from error
 
-    def _save(self, name: str, value: object) -> None:
-        self._database.query("REPLACE INTO settings VALUES (?, ?)", name, msgspec.json.encode(value).decode())
+def load_all(connection: Connection) -> dict[str, Settings | None]:
+    """None for those that cannot be read."""
+    found = connection.query("SELECT name, CAST(value AS BLOB) FROM settings")
+    return {name: decode(name, value) for name, value in found if not name.startswith(_DAMAGED)}
+
+
+def change(connection: Connection, name: str, fields: Mapping[str, Any]) -> None:
+    """Leaves the other fields as the database has them now."""
+    value = connection.value("SELECT CAST(value AS BLOB) FROM settings WHERE name = ?", name)
+    if (stored := decode(name, value or "{}")) is None:
+        # Set aside rather than overwritten: it may hold templates and presets that the user wrote.
+        connection.query("UPDATE OR REPLACE settings SET name = ? || name WHERE name = ?", _DAMAGED, name)
+    connection.query("REPLACE INTO settings VALUES (?, ?)", name, as_json(replace(stored or defaults(name), **fields)))

@@ -6,7 +6,7 @@ from functools import partial
 from PySide6.QtCore import QTimer, Signal
 from PySide6.QtWidgets import QWidget
 
-from desktopchat.core.errors import OutOfMemory, TemplateError
+from desktopchat.core.errors import EngineDied, OutOfMemory, TemplateError, UnusableMessage
 from desktopchat.core.events import Finding, Remedy
 from desktopchat.core.settings import OWN_TEMPLATE, Hardware
 from desktopchat.ui.dialogs.questions import show_details
@@ -27,15 +27,16 @@ class ChatNotices(QWidget):
         super().__init__()
         self._workspace, self._transfers = workspace, transfers
         self._dismissed: set[tuple[str, str]] = set()
-        self.problem, self.news, self.undo, self.transfer = Notice(), Notice(), Notice(), Notice()
-        self.setLayout(column(self.transfer, self.news, self.undo, self.problem))
+        self.problem, self.news, self.undo, self.transfer, self.repair = (Notice() for _ in range(5))
+        self.setLayout(column(self.repair, self.transfer, self.news, self.undo, self.problem))
         self._news_timer = QTimer(self, singleShot=True, interval=_NEWS_MS)
         self._news_timer.timeout.connect(self.news.hide)
         shown, deletions = workspace.shown, workspace.deletions
-        for signal in (shown.problem_changed, shown.outlook_changed, shown.chat_changed, workspace.current_changed):
+        for signal in (shown.problem_changed, shown.preview_changed, shown.chat_changed, workspace.current_changed):
             signal.connect(self._show_problem)
         workspace.services.library.engine_changed.connect(self._show_problem)
         workspace.told.connect(self._tell)
+        workspace.repaired.connect(self._show_repair)
         deletions.changed.connect(
             lambda: self.undo.show_notice(
                 deletions.label, actions=[("Undo", deletions.undo)], on_dismiss=deletions.let_pass
@@ -53,6 +54,10 @@ class ChatNotices(QWidget):
         self.news.show_notice(text, "error" if is_error else "plain", actions, self.news.hide)
         self._news_timer.stop() if is_error else self._news_timer.start()
 
+    def _show_repair(self, report: str) -> None:
+        self.news.hide()
+        self.repair.show_notice(report, "warning", on_dismiss=self.repair.hide)
+
     def _report(self, summary: str, problems: list[str]) -> None:
         if len(problems) > 1:
             self._tell(
@@ -64,16 +69,12 @@ class ChatNotices(QWidget):
             self._tell(" ".join([summary, *problems]), bool(problems))
 
     def _show_problem(self) -> None:
-        conversation, library, show = (
-            self._workspace.current,
-            self._workspace.services.library,
-            self.problem.show_notice,
-        )
-        outlook, path = conversation.outlook, conversation.chat.model
+        conversation, show = self._workspace.current, self.problem.show_notice
+        preview, path = conversation.preview, conversation.options.model
         other_model = ("Choose another model", partial(self.models_requested.emit, 0))
         safer = ("Use safer settings", self._use_safer_settings)
-        if conversation.save_problem:
-            show(conversation.save_problem, "error", [("Save again", conversation.save)])
+        if self._workspace.save_problem:
+            show(self._workspace.save_problem, "error")
         elif conversation.refusal:
             show(
                 conversation.refusal,
@@ -81,14 +82,13 @@ class ChatNotices(QWidget):
                 [] if path else [("Choose a model", other_model[1])],
                 partial(conversation.refuse, ""),
             )
-        elif library.crashed_last_time(path):
-            text = f"DesktopChat ended unexpectedly while running {library.name_of(path)}, so it has not been loaded."
-            show(text, "warning", [("Load anyway", outlook.try_again), safer])
-        elif isinstance(outlook.problem, TemplateError):
-            show(str(outlook.problem), "error", [("Edit the template", self.editor_requested.emit)])
-        elif outlook.problem:
-            remedy = safer if isinstance(outlook.problem, OutOfMemory) else other_model
-            show(str(outlook.problem), "error", [("Try again", outlook.try_again), remedy])
+        elif isinstance(preview.problem, TemplateError):
+            show(str(preview.problem), "error", [("Edit the template", self.editor_requested.emit)])
+        elif isinstance(preview.problem, UnusableMessage):
+            show(str(preview.problem), "error")
+        elif preview.problem:
+            remedy = safer if isinstance(preview.problem, OutOfMemory | EngineDied) else other_model
+            show(str(preview.problem), "error", [("Try again", preview.try_again), remedy])
         elif finding := next((each for each in self._findings() if (path, each.message) not in self._dismissed), None):
             tone: Tone = "plain" if finding.repaired else "warning"
             show(finding.message, tone, self._remedies(finding), partial(self._dismiss, path, finding.message))
@@ -97,10 +97,11 @@ class ChatNotices(QWidget):
 
     def _findings(self) -> list[Finding]:
         """Certain repairs are only mentioned in the panel. Guesses and what is still wrong come here."""
-        conversation, loaded = self._workspace.current, self._workspace.services.library.loaded
-        checked = None if conversation.chat.raw else conversation.outlook.checked
+        conversation = self._workspace.current
+        loaded = self._workspace.services.library.loaded.get(conversation.options.model)
+        checked = None if conversation.options.raw else conversation.preview.checked
         findings = [finding for finding in checked.findings if finding.needs_attention] if checked else []
-        if loaded and loaded.fell_short and loaded.path == conversation.chat.model:
+        if loaded and loaded.fell_short:
             findings.append(Finding("placement", loaded.note))
         return findings
 
@@ -121,4 +122,4 @@ class ChatNotices(QWidget):
 
     def _use_safer_settings(self) -> None:
         self._workspace.current.change_model_settings(hardware=_SAFE_HARDWARE)
-        self._workspace.current.outlook.try_again()
+        self._workspace.current.preview.try_again()

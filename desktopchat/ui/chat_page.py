@@ -60,7 +60,7 @@ class ChatPage(QWidget):
         workspace.current_changed.connect(self.show_conversation)
         workspace.reply_ended.connect(self._announce)
         shown.chat_changed.connect(self.composer.update_state)
-        shown.outlook_changed.connect(self._on_outlook)
+        shown.preview_changed.connect(self._on_preview)
         shown.branch_changed.connect(self._on_branch)
         shown.reply_changed.connect(self._on_reply)
         self.top_bar.views.chosen.connect(self._switch_view)
@@ -158,8 +158,8 @@ class ChatPage(QWidget):
         if not self._meter_timer.isActive():
             self._meter_timer.start()
 
-    def _on_outlook(self) -> None:
-        if self._workspace.current.outlook.checked and not self._is_warm:
+    def _on_preview(self) -> None:
+        if self._workspace.current.preview.checked and not self._is_warm:
             # A reply is coming, and its first words should not wait for the parser to be imported.
             self._is_warm = True
             self._workspace.services.tasks.run(_warm_up_markup)

@@ -9,9 +9,10 @@ from PySide6.QtCore import QEvent, QMimeData, Qt, Signal
 from PySide6.QtGui import QGuiApplication, QInputMethodEvent, QKeyEvent, QResizeEvent, QTextCursor
 from PySide6.QtWidgets import QFrame, QLineEdit, QSizePolicy
 
-from desktopchat.core.chat import MAX_MESSAGE_CHARACTERS, Attachment
-from desktopchat.core.errors import AppError
+from desktopchat.core.chat import MAX_MESSAGE_CHARACTERS
+from desktopchat.core.errors import AppError, as_app_error
 from desktopchat.core.files import read_text, valid_unicode
+from desktopchat.core.parts import Document
 from desktopchat.core.units import counted
 from desktopchat.exchange.attachments import read_attachment
 from desktopchat.ui import theme
@@ -19,7 +20,6 @@ from desktopchat.ui.dialogs import files
 from desktopchat.ui.fields import ENTER_KEYS, TextBox
 from desktopchat.ui.widgets import ChipList, ElidedLabel, IconButton, column, progress_bar, restyle, row
 from desktopchat.viewmodels.conversation import Conversation
-from desktopchat.viewmodels.tasks import as_app_error
 
 if TYPE_CHECKING:
     from desktopchat.ui.tokens.markers import MarkerHighlighter
@@ -104,13 +104,12 @@ class Composer(QFrame):
         self._conversation = conversation
         self.box = MessageBox("Message", "")
         self._highlighter: MarkerHighlighter | None = None
-        self._openings: dict[str, str] = {}
         self.attachments = ChipList()
-        self.opening = QLineEdit(placeholderText="The reply begins with…")
-        self.opening.setAccessibleName("The reply's first words")
+        self.prefill = QLineEdit(placeholderText="The reply begins with…")
+        self.prefill.setAccessibleName("The reply's first words")
         self._attach = IconButton("attach", "Attach files", self.choose_files)
         self._insert = IconButton("tokens", "Insert a special token", self.pick_marker)
-        self._begin = IconButton("quote", "Begin the reply with my words", self.toggle_opening)
+        self._begin = IconButton("quote", "Begin the reply with my words", self.toggle_prefill)
         self._begin.setCheckable(True)
         self.meter = ElidedLabel(look="caption")
         self.meter.setAlignment(Qt.AlignmentFlag.AlignRight | Qt.AlignmentFlag.AlignVCenter)
@@ -120,48 +119,46 @@ class Composer(QFrame):
         tools = row(
             row(self._attach, self._insert, self._begin, spacing=0), (self.meter, 1), self._fullness, self.send_button
         )
-        text = column(self.attachments, self.box, self.opening, margins=(4, 0, 4, 0))
+        text = column(self.attachments, self.box, self.prefill, margins=(4, 0, 4, 0))
         self.setLayout(column(text, tools, spacing=4, margins=(10, 10, 8, 8)))
-        self.opening.hide()
+        self.prefill.hide()
 
-        self.box.textChanged.connect(lambda: self._conversation.change(draft=self.box.text()))
+        self.box.textChanged.connect(lambda: self._conversation.type(self.box.text()))
         self.box.submitted.connect(self.send)
         self.box.escaped.connect(lambda: self._conversation.stop())
         self.box.focus_changed.connect(partial(restyle, self, "focused"))
         self.box.files_pasted.connect(self.attach)
         self.box.refused.connect(lambda reason: self._conversation.refuse(reason))
-        self.opening.returnPressed.connect(self.send)
+        self.prefill.textEdited.connect(lambda text: self._conversation.change_unsent(prefill=valid_unicode(text)))
+        self.prefill.returnPressed.connect(self.send)
         self.attachments.removed.connect(self._detach)
 
     def show_conversation(self, conversation: Conversation) -> None:
-        self._openings[self._conversation.chat.id] = self.opening.text()
         self._conversation = conversation
         # Setting the text also clears the undo history, which belongs to the other chat.
-        self.box.setPlainText(conversation.chat.draft)
+        self.box.setPlainText(conversation.chat.unsent.text)
         self.box.moveCursor(QTextCursor.MoveOperation.End)
-        self._close_opening()
-        if opening := self._openings.pop(conversation.chat.id, ""):
-            self.opening.setText(opening)
-            self.toggle_opening()
+        self._show_prefill(False)
         self.update_state()
 
     def update_state(self) -> None:
-        conversation, chat = self._conversation, self._conversation.chat
-        self.box.show_text(chat.draft)
-        self.box.setPlaceholderText("Raw prompt" if chat.raw else "Message")
-        self._show_marker_chips(self._markers() if chat.raw else {})
-        self._insert.setVisible(chat.raw)
+        conversation = self._conversation
+        unsent, is_raw = conversation.chat.unsent, conversation.options.raw
+        self.box.show_text(unsent.text)
+        if unsent.prefill != self.prefill.text():
+            self.prefill.setText(unsent.prefill)
+        if unsent.prefill:
+            self._show_prefill(True)
+        self.box.setPlaceholderText("Raw prompt" if is_raw else "Message")
+        self._show_marker_chips(self._markers() if is_raw else {})
+        self._insert.setVisible(is_raw)
         self._insert.setEnabled(bool(self._markers()))
-        self._attach.become("attach", "Load the prompt from a file" if chat.raw else "Attach files")
+        self._attach.become("attach", "Load the prompt from a file" if is_raw else "Attach files")
         self.send_button.become(*(("stop", "Stop") if conversation.is_busy else ("send", "Send")))
-        self.send_button.setEnabled(conversation.is_busy or bool(chat.draft.strip() or chat.draft_attachments))
-        preview = conversation.outlook.preview
-        costs = (
-            preview.attachment_tokens
-            if preview and len(preview.attachment_tokens) == len(chat.draft_attachments)
-            else ()
-        )
-        texts = [file.name for file in chat.draft_attachments]
+        self.send_button.setEnabled(conversation.is_busy or bool(unsent.text.strip() or unsent.documents))
+        preview = conversation.preview.prompt
+        costs = preview.document_tokens if preview and len(preview.document_tokens) == len(unsent.documents) else ()
+        texts = [file.name for file in unsent.documents]
         for index, cost in enumerate(costs):
             too_large = preview and cost >= preview.context_size
             texts[index] += f" · {counted(cost, 'token')}" + " · does not fit the context" * bool(too_large)
@@ -177,22 +174,22 @@ class Composer(QFrame):
         self._fullness.setValue(min(1000 * used // max(size, 1), 1000))
 
     def send(self) -> None:
-        if self._conversation.send(valid_unicode(self.opening.text())):
-            self._close_opening()
+        if self._conversation.send():
+            self._show_prefill(bool(self._conversation.chat.unsent.prefill))
             self.box.setFocus()
 
-    def toggle_opening(self) -> None:
-        if self.opening.isHidden():
-            self._begin.setChecked(True)
-            self.opening.show()
-            self.opening.setFocus()
+    def toggle_prefill(self) -> None:
+        if self.prefill.isHidden():
+            self._show_prefill(True)
+            self.prefill.setFocus()
         else:
-            self._close_opening()
+            self._conversation.change_unsent(prefill="")
+            self._show_prefill(False)
 
     def pick_marker(self) -> None:
         from desktopchat.ui.tokens.markers import MarkerPicker
 
-        if self._conversation.chat.raw:
+        if self._conversation.options.raw:
             MarkerPicker(self._markers(), self._insert, self.box.insertPlainText)
 
     def choose_files(self) -> None:
@@ -201,33 +198,33 @@ class Composer(QFrame):
     def attach(self, paths: list[Path]) -> None:
         """In a raw chat, a file becomes the prompt itself, where its markers can be seen."""
         conversation = self._conversation
-        services, chat_id = conversation.services, conversation.chat.id
+        services, chat_id = conversation.services, conversation.id
 
-        def read() -> tuple[list[Attachment], list[str]]:
+        def read() -> tuple[list[Document], list[str]]:
             attached, problems = [], []
             for path in paths:
                 try:
-                    attached.append(Attachment(path.name, read_text(path)) if raw else read_attachment(path))
+                    attached.append(Document(path.name, read_text(path)) if raw else read_attachment(path))
                 except (AppError, OSError) as error:
                     problems.append(str(as_app_error(error)))
             return attached, problems
 
-        def add(result: tuple[list[Attachment], list[str]]) -> None:
+        def add(result: tuple[list[Document], list[str]]) -> None:
             current = self._conversation
-            if current.chat.id != chat_id:
+            if current.id != chat_id:
                 services.tasks.failed.emit("The files were not attached, because another chat was opened meanwhile.")
                 return
             if raw:
                 self.box.insertPlainText("".join(file.text for file in result[0]))
             else:
-                current.change(draft_attachments=(*current.chat.draft_attachments, *result[0]))
+                current.change_unsent(documents=(*current.chat.unsent.documents, *result[0]))
             current.refuse(" ".join(result[1]))
 
-        raw = conversation.chat.raw
+        raw = conversation.options.raw
         services.tasks.run(read, add)
 
     def _markers(self) -> Mapping[str, int]:
-        return checked.markers if (checked := self._conversation.outlook.checked) else {}
+        return checked.markers if (checked := self._conversation.preview.checked) else {}
 
     def _show_marker_chips(self, markers: Mapping[str, int]) -> None:
         if markers or self._highlighter:
@@ -236,14 +233,13 @@ class Composer(QFrame):
             self._highlighter = self._highlighter or MarkerHighlighter(self.box.document())
             self._highlighter.set_markers(markers)
 
-    def _close_opening(self) -> None:
-        self._begin.setChecked(False)
-        self.opening.clear()
-        self.opening.hide()
+    def _show_prefill(self, is_shown: bool) -> None:
+        self._begin.setChecked(is_shown)
+        self.prefill.setVisible(is_shown)
 
     def _send_or_stop(self) -> None:
         self._conversation.stop() if self._conversation.is_busy else self.send()
 
     def _detach(self, index: int) -> None:
-        kept = self._conversation.chat.draft_attachments
-        self._conversation.change(draft_attachments=kept[:index] + kept[index + 1 :])
+        kept = self._conversation.chat.unsent.documents
+        self._conversation.change_unsent(documents=kept[:index] + kept[index + 1 :])

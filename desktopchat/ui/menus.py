@@ -72,11 +72,11 @@ def _edit_menu(menu: QMenu, window: "MainWindow") -> None:
     _add(menu, "&Search all chats", window.begin_search, "Ctrl+Shift+F")
     menu.addSeparator()
     _add(menu, "&Attach files…", page.composer.choose_files, "Ctrl+Shift+A")
-    _add(menu, "Begin the reply with my &words", page.composer.toggle_opening, "Ctrl+Shift+B")
+    _add(menu, "Begin the reply with my &words", page.composer.toggle_prefill, "Ctrl+Shift+B")
     insert = _add(menu, "Insert a special &token…", page.composer.pick_marker, "Ctrl+Shift+I")
     for signal in (workspace.shown.chat_changed, workspace.current_changed):
-        signal.connect(lambda: insert.setEnabled(workspace.current.chat.raw))
-    insert.setEnabled(workspace.current.chat.raw)
+        signal.connect(lambda: insert.setEnabled(workspace.current.options.raw))
+    insert.setEnabled(workspace.current.options.raw)
 
 
 def _chat_menu(menu: QMenu, window: "MainWindow") -> None:
@@ -103,7 +103,7 @@ def _chat_menu(menu: QMenu, window: "MainWindow") -> None:
     _add(menu, "Re&name", sidebar.rename, "F2")
     _add(menu, "&Pin or unpin", sidebar.toggle_pin, "Ctrl+Shift+P")
     _submenu(menu, "&Move to folder", sidebar.fill_folder_menu)
-    _add(menu, "D&uplicate", lambda: workspace.duplicate(workspace.current.chat.id), "Ctrl+Shift+D")
+    _add(menu, "D&uplicate", lambda: workspace.duplicate(workspace.current.id), "Ctrl+Shift+D")
     _add(menu, "&Delete", lambda: workspace.delete(sidebar.selected_ids()), "Ctrl+Shift+Backspace")
 
 
@@ -113,7 +113,7 @@ def _model_menu(menu: QMenu, window: "MainWindow") -> None:
     _add(menu, "&Get models…", partial(window.show_models, 1))
     menu.addSeparator()
     _add(menu, "Edit the &template…", window.edit_template, "Ctrl+Shift+E")
-    _add(menu, "&Unload", window.workspace.services.library.unload)
+    _add(menu, "&Unload all models", window.workspace.services.library.unload_all)
 
 
 def _view_menu(menu: QMenu, window: "MainWindow") -> None:

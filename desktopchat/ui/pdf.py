@@ -42,8 +42,6 @@ def ensure_application() -> object:
 
 def write_pdf(path: Path, chats: Iterable[WholeChat]) -> None:
     with replacing(path) as temporary:
-        # Qt reports a folder that is missing or locked only as a warning.
-        temporary.touch()
         pdf = QPdfWriter(str(temporary))
         pdf.setCreator("DesktopChat")
         pdf.setResolution(_DOTS_PER_INCH)
@@ -69,7 +67,7 @@ def _lines(whole: WholeChat) -> list[Line]:
             for line in MarkdownStream().lines(f"**Reasoning**\n\n{message.reasoning}"):
                 runs = tuple(run._replace(syntax="comment") for run in line.runs)
                 lines.append(line._replace(runs=runs, quotes=line.quotes + 1))
-        is_markdown = message.role == "assistant" and not whole.chat.raw
+        is_markdown = message.role == "assistant" and not whole.chat.options.raw
         lines += MarkdownStream().lines(message.content) if is_markdown else plain_lines(message.full_text)
     return lines
 

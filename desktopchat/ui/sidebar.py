@@ -15,8 +15,8 @@ from PySide6.QtWidgets import (
     QWidget,
 )
 
+from desktopchat.core.chat import ChatSummary
 from desktopchat.core.files import valid_unicode
-from desktopchat.store.chats import ChatSummary
 from desktopchat.store.search import Hit
 from desktopchat.ui import icons, theme
 from desktopchat.ui.dialogs.questions import ask_text
@@ -136,29 +136,27 @@ class Sidebar(QFrame):
     def selected_ids(self) -> list[str]:
         """The selected chats, or else the one on show."""
         rows = (self._chats.rows[index.row()] for index in sorted(self.list.selectedIndexes(), key=QModelIndex.row))
-        return list(dict.fromkeys(row[0] for row in rows)) or [self._workspace.current.chat.id]
+        return list(dict.fromkeys(row[0] for row in rows)) or [self._workspace.current.id]
 
     def rename(self) -> None:
         chat_id = self.selected_ids()[0]
         if (row := self._chats.row_of(chat_id)) >= 0 and self.isVisible():
             self.list.edit(self._chats.index(row))
         else:
-            ask_text(
-                self, "Rename chat", "New title", lambda title: self._workspace.change_chats([chat_id], title=title)
-            )
+            ask_text(self, "Rename chat", "New title", lambda title: self._workspace.organise([chat_id], title=title))
 
     def toggle_pin(self) -> None:
         ids = self.selected_ids()
-        self._workspace.change_chats(ids, pinned=not self._chats.summaries[ids[0]].pinned)
+        self._workspace.organise(ids, pinned=not self._chats.summaries[ids[0]].pinned)
 
     def step(self, step: int) -> None:
         chats = [row.id for row in self._chats.rows if isinstance(row, ChatSummary)]
-        if (current := self._workspace.current.chat.id) in chats:
+        if (current := self._workspace.current.id) in chats:
             self._workspace.open_chat(chats[(chats.index(current) + step) % len(chats)])
 
     def fill_folder_menu(self, menu: QMenu) -> None:
         def move(folder: str) -> None:
-            self._workspace.change_chats(ids, folder=folder)
+            self._workspace.organise(ids, folder=folder)
             self._workspace.told.emit(f"Moved to {folder}." if folder else "Taken out of its folder.", False)
 
         ids = self.selected_ids()
@@ -229,7 +227,7 @@ class Sidebar(QFrame):
         self.list.setAutoScroll(True)
 
     def _select_current(self) -> None:
-        if (row := self._chats.row_of(self._workspace.current.chat.id)) >= 0:
+        if (row := self._chats.row_of(self._workspace.current.id)) >= 0:
             self._syncing = True
             self.list.selectionModel().setCurrentIndex(
                 self._chats.index(row), QItemSelectionModel.SelectionFlag.ClearAndSelect

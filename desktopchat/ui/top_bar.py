@@ -50,7 +50,7 @@ class TopBar(QFrame):
         self._refresh()
 
     def _refresh(self) -> None:
-        path, library = self._workspace.current.chat.model, self._library
+        path, library = self._workspace.current.options.model, self._library
         usable = [entry for entry in library.entries if not entry.problem]
         repeats = Counter(entry.name for entry in usable)
         names = {
@@ -62,14 +62,13 @@ class TopBar(QFrame):
         self.models.set_options([*options, ("Open a GGUF file…", _OPEN_FILE), ("Get models…", _GET_MODELS)])
         self.models.show_value(path)
         self.models.setEnabled(not self._workspace.current.is_busy)
-        loading = library.loading if library.loading and library.loading[0] == path else None
-        loaded = library.loaded if library.loaded and library.loaded.path == path else None
+        loading, loaded = library.loading.get(path), library.loaded.get(path)
         self._progress.setVisible(loading is not None)
-        self._progress.setValue(int(loading[1] * 1000) if loading else 0)
+        self._progress.setValue(int((loading or 0) * 1000))
         if loaded and (loaded.gpu_layers or loaded.fell_short):
             self.status.setText(f"{loaded.backend} · GPU {loaded.gpu_layers}/{loaded.layers}")
         else:
-            self.status.setText("Loading" if loading else "CPU" if loaded else "Not loaded" * bool(path))
+            self.status.setText("Loading" if loading is not None else "CPU" if loaded else "Not loaded" * bool(path))
         self.status.setToolTip(as_tooltip(loaded.note if loaded else ""))
 
     def _pick(self, choice: str | int) -> None:

@@ -57,13 +57,13 @@ class Welcome(QWidget):
         self._refresh()
 
     def _refresh(self) -> None:
-        chat = self._workspace.current.chat
-        if not chat.model:
+        options = self._workspace.current.options
+        if not options.model:
             texts = (
                 "Welcome to DesktopChat",
                 "Your chats stay on this machine. To begin, get a model or open one you have.",
             )
-        elif chat.raw:
+        elif options.raw:
             texts = (
                 "Raw completion",
                 "The model continues exactly what you write. Special tokens in your text are real.",
@@ -72,7 +72,7 @@ class Welcome(QWidget):
             texts = ("What’s on your mind?", "Type a message below, or drop in a file to talk about.")
         self.title.setText(texts[0])
         self._advice.setText(texts[1])
-        self._choices.setVisible(not chat.model)
+        self._choices.setVisible(not options.model)
         found = sum(not entry.problem for entry in self._services.library.entries)
         self._found.setText(f"Choose from {counted(found, 'model')} on this machine")
         self._found.setVisible(bool(found))

@@ -4,7 +4,7 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from PySide6.QtCore import QEvent, QSize, Qt, QTimer, qVersion
+from PySide6.QtCore import QSize, Qt, QTimer, qVersion
 from PySide6.QtGui import QCloseEvent, QDragEnterEvent, QDropEvent, QPaintEvent, QResizeEvent
 from PySide6.QtWidgets import QApplication, QLayout, QMainWindow, QMenu
 
@@ -121,7 +121,7 @@ class MainWindow(QMainWindow):
     def edit_template(self) -> None:
         from desktopchat.ui.dialogs.template_editor import TemplateEditor
 
-        if self.workspace.current.outlook.file:
+        if self.workspace.current.preview.file:
             TemplateEditor(self.workspace.current, self).open()
         else:
             self.workspace.current.refuse("A template belongs to a model, so choose one that can be used first.")
@@ -185,15 +185,10 @@ class MainWindow(QMainWindow):
     def resizeEvent(self, event: QResizeEvent) -> None:
         self._arrange()
 
-    def changeEvent(self, event: QEvent) -> None:
-        if event.type() == QEvent.Type.ActivationChange and self.isActiveWindow():
-            self.workspace.reload()
-        super().changeEvent(event)
-
     def closeEvent(self, event: QCloseEvent) -> None:
-        if not self._may_lose_text and (unsaved := [each for each in self.workspace.unsaved if not each.is_blank]):
+        if not self._may_lose_text and not self.workspace.save():
             event.ignore()
-            question = f"{unsaved[0].save_problem} If you quit now, the latest text is lost."
+            question = f"{self.workspace.save_problem} If you quit now, the latest text is lost."
             confirm(self, "Not saved", question, "Quit anyway", self._quit_anyway)
             return
         self._settings.change(window_geometry=bytes(self.saveGeometry().data()))

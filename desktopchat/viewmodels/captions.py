@@ -2,7 +2,7 @@
 
 from desktopchat.core.chat import Reply, StopReason
 from desktopchat.core.events import Loading, Reading
-from desktopchat.core.tokens import Trace
+from desktopchat.core.tokens import GAP, Trace
 from desktopchat.core.units import counted, format_duration
 
 _UNUSUAL_STOPS = {
@@ -56,6 +56,11 @@ def why_stopped(reply: Reply) -> str:
     return stop.text
 
 
+def first_uncached(reply: Reply, trace: Trace) -> int | None:
+    """Its position in the trace, unless that was lost with a deleted message."""
+    return None if GAP in trace.ids[: reply.matched_tokens + 1] else min(reply.matched_tokens, len(trace.ids) - 1)
+
+
 def why_slow(reply: Reply, trace: Trace) -> str:
     computed = reply.prompt_tokens - reply.reused_tokens
     if computed <= 1:
@@ -64,11 +69,12 @@ def why_slow(reply: Reply, trace: Trace) -> str:
     cost = f"{counted(computed, 'token')} had to be read{took}"
     if not reply.cached_tokens:
         return f"Nothing of this chat was cached, so {cost}."
-    if reply.matched_tokens >= min(reply.cached_tokens, reply.prompt_tokens, len(trace.ids)):
+    if reply.matched_tokens >= min(reply.cached_tokens, reply.prompt_tokens):
         cause = f"The cache ended at position {reply.matched_tokens:,}"
     else:
-        token = trace.spellings[trace.ids[reply.matched_tokens]].text
-        cause = f"The prompt first differed from the cache at position {reply.matched_tokens:,} ({token!r})"
+        cause = f"The prompt first differed from the cache at position {reply.matched_tokens:,}"
+        if (position := first_uncached(reply, trace)) is not None:
+            cause += f" ({trace.spellings[trace.ids[position]].text!r})"
     if reply.reused_tokens < reply.matched_tokens - 1:
         cause += f", and this model could only go back to {reply.reused_tokens:,}"
     return f"{cause}, so {cost}."

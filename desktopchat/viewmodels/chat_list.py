@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from PySide6.QtCore import QAbstractListModel, QModelIndex, QObject, QPersistentModelIndex, Qt, Signal
 
-from desktopchat.store.chats import ChatSummary
+from desktopchat.core.chat import ChatSummary
 from desktopchat.store.search import Hit
 
 Index = QModelIndex | QPersistentModelIndex
@@ -41,11 +41,12 @@ class ChatList(QAbstractListModel):
         return sorted(self.summaries.values(), key=lambda summary: -summary.updated)
 
     def replace_all(self, summaries: list[ChatSummary]) -> None:
-        self.summaries = {summary.id: summary for summary in summaries}
-        self._arrange()
+        if (by_id := {summary.id: summary for summary in summaries}) != self.summaries:
+            self.summaries = by_id
+            self._arrange()
 
     def put(self, summary: ChatSummary) -> None:
-        if self.summaries.get(summary.id) != summary:
+        if self.summaries.get(summary.id) != summary and not summary.is_deleted:
             self.summaries[summary.id] = summary
             self._arrange()
 

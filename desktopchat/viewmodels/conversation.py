@@ -1,26 +1,23 @@
-"""One chat in the window, and everything that the user can do in it."""
+"""One chat in the window. The chat service owns its state; this holds the copy that is on screen."""
 
 from collections.abc import Callable
-from dataclasses import replace
 from typing import Any
 
-from PySide6.QtCore import QObject, QTimer, Signal
+from PySide6.QtCore import QObject, Signal
 
-from desktopchat.core.chat import Chat, Message, Stop, StopReason, last_generated
-from desktopchat.core.errors import AppError, ContextOverflow, StorageError
-from desktopchat.core.events import Event, Finished, Loading, Opening, Reading, Request, Started, Wrote
-from desktopchat.core.settings import Hardware, ModelSettings
-from desktopchat.core.tokens import Origin, Trace
+from desktopchat.chat.replies import can_continue
+from desktopchat.chat.turn import Turn
+from desktopchat.core.chat import Chat, Message, last_generated
+from desktopchat.core.errors import AppError, StorageError, UnusableMessage
+from desktopchat.core.events import Loading, Prefill, Reading, Request
+from desktopchat.core.settings import Hardware, ModelSettings, Options
+from desktopchat.core.tokens import Trace
 from desktopchat.core.tree import MessageTree
-from desktopchat.store.open_chat import SECONDS_BETWEEN_COMMITS, OpenChat
-from desktopchat.viewmodels.outlook import Outlook
+from desktopchat.viewmodels.live_trace import LiveTrace
+from desktopchat.viewmodels.preview import PromptPreview
 from desktopchat.viewmodels.services import Services
-from desktopchat.viewmodels.worker import Job, Work
 
-# Some steps of the engine cannot be interrupted. After this long, the reply ends without it.
-_STOP_GRACE_MS = 120
-_PROMPT_FIELDS = {"draft", "draft_attachments", "system_prompt", "thinking", "raw", "template", "hardware", "sampling"}
-_CONTINUABLE = {StopReason.LENGTH, StopReason.CONTEXT, StopReason.CANCELLED, StopReason.INTERRUPTED, StopReason.ERROR}
+_PROMPT_FIELDS = {"text", "documents", "system_prompt", "thinking", "raw", "template", "hardware", "sampling"}
 
 
 class Conversation(QObject):
@@ -31,108 +28,108 @@ class Conversation(QObject):
     reply_ended = Signal(object)
     problem_changed = Signal()
 
-    def __init__(self, services: Services, stored: OpenChat, parent: QObject) -> None:
+    def __init__(self, services: Services, chat_id: str, parent: QObject) -> None:
+        """The chat must be open in the service."""
         super().__init__(parent)
         self.services = services
-        self._stored = stored
-        self._job: Job | None = None
-        self._on_overflow: Callable[[], None] | None = None
-        self._save_timer = QTimer(self, singleShot=True, interval=int(SECONDS_BETWEEN_COMMITS * 1000))
-        self._save_timer.timeout.connect(self.save)
-        self._stop_timer = QTimer(self, singleShot=True, interval=_STOP_GRACE_MS)
-        self._stop_timer.timeout.connect(lambda: self._end(None))
+        self.id = chat_id
+        self._service = services.chats
+        self._replies = services.chats.replies
+        self._turn = self._replies.turn_in(chat_id)
+        self._live_trace = LiveTrace()
+        self.state, self.live_id = self._service.snapshot(chat_id)
+        self.branch = self.state.branch()
+        self._shape = self._find_shape()
         self.is_shown = False
-        self.branch = stored.branch()
         self.progress: Loading | Reading | None = None
-        # Why the last thing that the user tried was refused, and why the chat is not saved.
+        # Why the last thing that the user tried was refused.
         self.refusal = ""
-        self.save_problem = ""
-        self.outlook = Outlook(
+        self.preview = PromptPreview(
             services, lambda: self.next_request() if self.is_shown and not self.is_busy else None, self
         )
-        self.outlook.set_model(self.chat.model)
+        self.preview.set_model(self.options.model)
         services.settings.model_changed.connect(self._on_model_settings)
         services.library.deleted.connect(self._on_model_deleted)
 
     @property
     def chat(self) -> Chat:
-        return self._stored.chat
+        return self.state.chat
+
+    @property
+    def options(self) -> Options:
+        return self.state.chat.options
 
     @property
     def tree(self) -> MessageTree:
-        return self._stored.tree
-
-    @property
-    def live_id(self) -> str | None:
-        return self._stored.live_id
+        return self.state.tree
 
     @property
     def is_busy(self) -> bool:
-        return self._job is not None
+        return self._turn is not None
 
     @property
     def is_blank(self) -> bool:
-        return not (len(self.tree) or self.chat.draft or self.chat.draft_attachments or self.chat.title)
+        return not (len(self.tree) or self.chat.unsent.text or self.chat.unsent.documents or self.chat.title)
 
     @property
     def model_settings(self) -> ModelSettings:
-        return self.services.settings.for_model(self.chat.model)
+        return self.services.settings.for_model(self.options.model)
 
     @property
     def hardware(self) -> Hardware:
-        return self.chat.hardware or self.model_settings.hardware
-
-    @property
-    def dropped_messages(self) -> int:
-        """How many messages at the start of the branch the last reply could not see."""
-        return last_generated(self.branch).dropped_messages
+        return self.options.hardware or self.model_settings.hardware
 
     def context_use(self) -> tuple[int, int]:
         """Tokens used and available: by the next prompt if that is known, or else by the last reply."""
-        if preview := self.outlook.preview:
-            return preview.tokens, preview.context_size
+        if prompt := self.preview.prompt:
+            return prompt.tokens, prompt.context_size
         reply = last_generated(self.branch)
-        return reply.prompt_tokens - reply.opening_tokens + len(reply.token_ids), reply.context_size
+        return reply.prompt_tokens - reply.prefill_tokens + len(reply.token_ids), reply.context_size
 
     def next_request(self) -> Request:
-        return Request(self.chat, self.model_settings, (*self.branch, self._draft_message()))
+        return self._replies.next_request(self.id)
 
     def trace(self, message_id: str) -> Trace:
+        if trace := self._live_trace.of(message_id, self.tree):
+            return trace
         try:
-            return self._stored.trace(message_id)
+            return self._replies.trace(self.id, message_id, waits=False)
         except StorageError as error:
             self.refuse(str(error))
             return Trace()
 
     def can_continue(self, message: Message) -> bool:
-        reply = message.reply
-        return bool(reply and reply.token_ids and reply.stop.reason in _CONTINUABLE and message.id == self.chat.leaf)
+        return can_continue(self.state, message)
 
     def change(self, **fields: Any) -> None:
-        if all(getattr(self.chat, name) == value for name, value in fields.items()):
-            return
-        self._stored.change(**fields)
-        self._save_soon()
-        self.refuse("")
-        if _PROMPT_FIELDS & fields.keys():
-            self.outlook.refresh(may_load=True)
-        self.chat_changed.emit()
-        if "raw" in fields:
-            self.branch_changed.emit()
+        """Sets options."""
+        self._set(self._service.set_options, self.options, fields)
+
+    def change_unsent(self, **fields: Any) -> None:
+        self._set(self._service.set_unsent, self.chat.unsent, fields)
+
+    def type(self, text: str) -> None:
+        seen, now = self.chat.unsent.text, self._service.state(self.id).chat.unsent.text
+        # A message may have been handed back since the composer was last filled.
+        self.change_unsent(text=now.removesuffix(seen) + text if self.is_busy and now != seen else text)
+
+    def keep_edit(self, message_id: str, text: str | None) -> None:
+        """What an open edit box holds, or None once it is closed."""
+        others = {key: other for key, other in self.chat.unsent.edits.items() if key != message_id}
+        self.change_unsent(edits=others if text is None else others | {message_id: text})
 
     def choose_model(self, path: str) -> None:
-        if path != self.chat.model:
+        if path != self.options.model:
             # A chat that has not begun takes the new model's default system prompt, unless one was typed.
-            untouched = not len(self.tree) and self.chat.system_prompt == self.model_settings.system_prompt
-            system = self.services.settings.for_model(path).system_prompt if untouched else self.chat.system_prompt
-            self.outlook.set_model(path)
+            untouched = not len(self.tree) and self.options.system_prompt == self.model_settings.system_prompt
+            system = (self.services.settings.for_model(path) if untouched else self.options).system_prompt
             self.change(model=path, system_prompt=system, template=None, hardware=None)
         self.services.settings.change(last_model=path)
-        self.outlook.try_again()
+        self.preview.try_again()
 
     def change_model_settings(self, **fields: Any) -> None:
         """What is chosen for the model also replaces this chat's own choice from the command line."""
-        self.services.settings.change_model(self.chat.model, **fields)
+        self.services.settings.change_model(self.options.model, **fields)
         self.change(**{name: None for name in ("template", "hardware") if name in fields})
 
     def refuse(self, reason: str) -> None:
@@ -140,222 +137,119 @@ class Conversation(QObject):
             self.refusal = reason
             self.problem_changed.emit()
 
-    def send(self, opening: str = "") -> bool:
-        message, before = self._draft_message(), self.chat
-        if self.is_busy or not message.full_text.strip():
-            return False
-
-        def take_back() -> None:
-            self._stored.remove(message.id)
-            draft = "\n".join(filter(None, (before.draft, self.chat.draft)))
-            attachments = before.draft_attachments + self.chat.draft_attachments
-            self._stored.change(draft=draft, draft_attachments=attachments, title=before.title, leaf=before.leaf)
-
-        if not self._may_generate(message):
-            return False
-        self._stored.add(message)
-        self._stored.change(draft="", draft_attachments=())
-        return self._generate(message.id, Opening(text=opening), take_back)
+    def send(self) -> bool:
+        unsent = self.chat.unsent
+        return bool(unsent.text.strip() or unsent.documents) and self._start(lambda: self._replies.send(self.id))
 
     def edit(self, message_id: str, text: str) -> bool:
-        """The edit is a new branch. The model answers it if it is the user's."""
-        old = self.tree[message_id]
-        new = Message(old.role, text, old.reasoning, old.parent, speaker=old.speaker, attachments=old.attachments)
-        answers = new.role == "user" and bool(self.chat.model)
-        if self.is_busy or not new.full_text.strip() or (answers and not self._may_generate(new)):
-            return False
-        self._stored.add(new)
-        if answers:
-            self._generate(new.id, Opening())
-        else:
-            self._after_rearranging()
-        return True
+        return self._start(lambda: self._replies.edit(self.id, message_id, text))
 
-    def retry(self, message_id: str, opening: Opening | None = None) -> bool:
-        """Writes another reply beside this one, or below this message if it is the user's."""
-        message = self.tree[message_id]
-        if not self._may_generate():
-            return False
-        parent = message.parent if message.role == "assistant" else message.id
-        if parent is None:
-            self.refuse("There is no message before this one to reply to.")
-            return False
-        if message.reply and not (message.reply.token_ids or message.content or self.tree.children(message.id)):
-            self._stored.remove(message.id)
-        return self._generate(parent, opening or Opening())
+    def retry(self, message_id: str, prefill: Prefill | None = None) -> bool:
+        return self._start(lambda: self._replies.retry(self.id, message_id, prefill))
 
     def retry_with(self, message_id: str, model: str) -> None:
         self.choose_model(model)
         self.retry(message_id)
 
     def continue_reply(self, message_id: str) -> None:
-        if self._may_generate():
-            parent = self.tree[message_id].parent
-            self._generate(parent, Opening(self._generated(message_id, None)), continued=message_id)
+        self._start(lambda: self._replies.continue_reply(self.id, message_id))
 
     def branch_at(self, message_id: str, position: int | None, token: int | None = None) -> None:
-        """A new reply that is this one up to `position` in its trace, then `token`, then whatever follows from that."""
-        opening, trace = self._generated(message_id, position), self.trace(message_id)
-        if token is not None and position is not None and (odds := trace.odds_at(position)):
-            chance = odds.likeliest_probabilities[odds.likeliest_ids.index(token)]
-            opening.extend(Trace([token], bytearray([Origin.GENERATED]), {}, [odds._replace(probability=chance)]))
-        self.retry(message_id, Opening(opening))
+        self._start(lambda: self._replies.branch_at(self.id, message_id, position, token))
 
     def stop(self) -> None:
-        if self._job and not self._job.stop.is_set():
-            self._job.stop.set()
-            self.services.worker.stop_reading_ahead()
-            self._stop_timer.start()
+        if self._turn:
+            self._turn.stop()
+            self._service.pool.stop_reading_ahead()
 
     def show_message(self, message_id: str) -> None:
         """Switches to a branch that has this message."""
-        if message_id in self.tree and not self.is_busy and all(message.id != message_id for message in self.branch):
-            self._stored.change(leaf=self.tree.newest_leaf(message_id))
-            self._after_rearranging()
-
-    def delete_message(self, message_id: str) -> Callable[[], None]:
-        """Returns what undoes it."""
-        message, trace, leaf = self.tree[message_id], self.trace(message_id), self.chat.leaf
-        children = [child.id for child in self.tree.children(message_id)]
-        self._stored.remove(message_id)
-        self._after_rearranging()
-
-        def undo() -> None:
-            self._stored.put(message if message.parent in self.tree else replace(message, parent=None))
-            self._stored.set_trace(message_id, trace)
-            for child in filter(self.tree.__contains__, children):
-                self._stored.put(replace(self.tree[child], parent=message_id))
-            if leaf in self.tree and not self.is_busy:
-                self._stored.change(leaf=self.tree.newest_leaf(leaf))
-            self._after_rearranging()
-
-        return undo
-
-    def save(self) -> bool:
-        self._save_timer.stop()
-        try:
-            self._stored.commit()
-            problem = ""
-        except StorageError as error:
-            problem = str(error)
-        if problem != self.save_problem:
-            self.save_problem = problem
-            self.problem_changed.emit()
-        return not problem
+        if not self.is_busy and all(message.id != message_id for message in self.branch):
+            self._service.show_message(self.id, message_id)
+            self.sync()
 
     def close(self) -> None:
-        if self._job:
-            self._job.stop.set()
-            self._end(None)
-        self.outlook.close()
-        self.save()
+        self.is_shown = False
+        self.preview.close()
+        self._service.release(self.id)
 
-    def _save_soon(self) -> None:
-        if not self._save_timer.isActive():
-            self._save_timer.start()
+    def sync(self) -> None:
+        """Takes the service's state, and signals what differs."""
+        before, shape, progress, turn = self.state, self._shape, self.progress, self._turn
+        ended = turn if turn and turn.is_over else None
+        self.state, self.live_id = self._service.snapshot(self.id)
+        self._turn = None if ended else turn
+        has_new_text = self.tree is not before.tree
+        if has_new_text or self.chat.leaf != before.chat.leaf:
+            self.branch = self.state.branch()
+        self.progress, self._shape = self._find_progress(), self._find_shape()
+        if self.options.model != before.chat.options.model:
+            self.preview.set_model(self.options.model)
+        if turn:
+            self.preview.follow(turn)
+        if self._shape != shape or (has_new_text and not self.live_id):
+            self.preview.prompt = None
+            self.branch_changed.emit()
+            self.chat_changed.emit()
+            if not (turn or self.live_id):
+                self.preview.refresh()
+        else:
+            if self.chat is not before.chat:
+                self.chat_changed.emit()
+            if has_new_text or self.progress != progress:
+                self.reply_changed.emit()
+        if ended:
+            self._after(ended)
 
-    def _draft_message(self) -> Message:
-        return Message("user", self.chat.draft, parent=self.chat.leaf, attachments=self.chat.draft_attachments)
+    def _find_shape(self) -> object:
+        """What a reply's growing leaves as it is."""
+        reply = self.tree[self.live_id].reply if self.live_id and self.live_id in self.tree else None
+        return self.chat.leaf, len(self.tree), self.live_id, self.is_busy, reply and reply.writer, self.options.raw
 
-    def _generated(self, message_id: str, end: int | None) -> Trace:
-        trace = self.trace(message_id)
-        span = slice(trace.prompt_length, end)
-        return Trace(trace.ids[span], trace.origins[span], dict(trace.spellings), trace.odds[: len(trace.ids[span])])
+    def _find_progress(self) -> Loading | Reading | None:
+        if not self._turn:
+            return None
+        fraction = self._service.pool.loading.get(self.options.model)
+        return self._turn.reading if fraction is None else Loading(fraction)
 
-    def _may_generate(self, message: Message | None = None) -> bool:
+    def _set(self, setter: Callable[..., None], current: object, fields: dict[str, Any]) -> None:
+        if changed := {name: value for name, value in fields.items() if getattr(current, name) != value}:
+            setter(self.id, **changed)
+            self.refuse("")
+            if _PROMPT_FIELDS & changed.keys():
+                self.preview.refresh(may_load=True)
+            self.sync()
+
+    def _start(self, start: Callable[[], Turn | None]) -> bool:
+        if self.is_busy:
+            return False
         try:
-            if not self.chat.model:
-                raise AppError("Choose a model first.")
-            if message:
-                message.check_size()
+            self._turn = start()
         except AppError as error:
             self.refuse(str(error))
             return False
-        return not self.is_busy
-
-    def _generate(
-        self, parent: str | None, opening: Opening, take_back: Callable[[], None] | None = None, continued: str = ""
-    ) -> bool:
-        if not self.save() and take_back:
-            take_back()
-            return False
-        request = Request(self.chat, self.model_settings, tuple(self.tree.branch(parent)), opening)
-        if continued:
-            self._stored.resume_reply(continued)
-        else:
-            self._stored.begin_reply(parent)
-        self.services.library.trust_again(self.chat.model)
-        self.outlook.rest()
+        if self._turn:
+            self._live_trace.follow(self._turn)
+            self.preview.rest()
         self.refuse("")
-        self._on_overflow, self.progress = take_back, None
-
-        def on_event(event: Event) -> None:
-            if job is self._job:
-                self._record(event)
-
-        def on_end(error: AppError | None) -> None:
-            if job is self._job:
-                self._end(error)
-
-        speculate = self.services.settings.preferences.speculate
-        job = self._job = self.services.worker.submit(Job(Work.REPLY, request, on_event, on_end, speculate=speculate))
-        self._publish()
+        self.sync()
         return True
 
-    def _record(self, event: Event) -> None:
-        if isinstance(event, Loading | Reading):
-            self.progress = event
-        elif isinstance(event, Started | Wrote | Finished):
-            self._stored.record(event)
-            self.progress = None
-            if not isinstance(event, Wrote):
-                self._publish()
-                return
-            self._save_soon()
-            self.branch[-1] = self.tree[self.branch[-1].id]
-        else:
-            self.outlook.note(event)
-            return
-        self.reply_changed.emit()
-
-    def _end(self, error: AppError | None) -> None:
-        stopped = bool(self._job and self._job.stop.is_set())
-        self._job, self.progress = None, None
-        self._stop_timer.stop()
-        live = self.tree[self.live_id] if self.live_id else None
-        has_text = bool(live and live.reply and live.reply.token_ids)
-        if live and error and (has_text or (self._on_overflow and isinstance(error, ContextOverflow))):
-            # Nothing was generated: the reply that was to be continued stays as it is, and a new message goes back.
-            self._stored.live_id = None
-            if self._on_overflow and not has_text:
-                self._stored.remove(live.id)
-                self._on_overflow()
-            self.refuse(str(error))
-        else:
-            self._stored.end_reply(Stop(StopReason.ERROR, text=str(error)) if error else Stop(StopReason.CANCELLED))
-        self._publish()
-        # After Stop, the machine goes quiet until the user types again.
-        if not error or isinstance(error, ContextOverflow):
-            self.outlook.refresh(may_read=not stopped, delay_ms=0)
-        self.reply_ended.emit(self.branch[-1] if self.branch and not self.refusal else None)
-
-    def _publish(self) -> None:
-        self.branch = self._stored.branch()
-        self.outlook.preview = None
-        self.save()
-        self.chat_changed.emit()
-        self.branch_changed.emit()
-
-    def _after_rearranging(self) -> None:
-        self._publish()
-        self.outlook.refresh()
+    def _after(self, turn: Turn) -> None:
+        # A failure to save has a notice of its own, which goes when saving works again.
+        if turn.was_refused and not isinstance(turn.error, StorageError):
+            self.refuse(str(turn.error))
+        # After Stop or a failure, the machine goes quiet until the user types again.
+        if not turn.error or isinstance(turn.error, UnusableMessage):
+            self.preview.refresh(may_read=not turn.was_stopped, delay_ms=0)
+        self.reply_ended.emit(self.branch[-1] if self.branch and not turn.was_refused else None)
 
     def _on_model_settings(self, path: str) -> None:
-        if path == self.chat.model and self.is_shown:
-            self.outlook.problem = None
-            self.outlook.refresh(may_load=True)
+        if path == self.options.model and self.is_shown:
+            self.preview.problem = None
+            self.preview.refresh(may_load=True)
             self.chat_changed.emit()
 
     def _on_model_deleted(self, path: str) -> None:
-        if path == self.chat.model:
-            self.outlook.set_model(path)
+        if path == self.options.model:
+            self.preview.set_model(path)

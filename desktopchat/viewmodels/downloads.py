@@ -75,18 +75,21 @@ class Downloads(QObject):
         self.items = [self._item(offer, State.PAUSED) for offer in settings.preferences.downloads]
 
     def ask_hub(
-        self, question: Callable[["Hub"], T], on_result: Callable[[T], object], on_error: Callable[[AppError], object]
+        self,
+        question: Callable[["Hub"], T],
+        on_result: Callable[[T], object],
+        on_error: Callable[[AppError], object],
+        on_cancel: Callable[[], object] = lambda: None,
     ) -> None:
         def ask() -> T:
             from desktopchat.library.hub import Hub
 
             return question(Hub(self._folders.hub_token))
 
-        self._tasks.run(ask, on_result, on_error)
+        self._tasks.run(ask, on_result, on_error, on_cancel)
 
     def save_token(self, token: str) -> None:
         with replacing(self._folders.hub_token) as temporary:
-            temporary.touch(mode=0o600)
             temporary.write_text(token.strip(), "utf-8")
 
     def add(self, offer: Offer) -> None:
@@ -151,13 +154,13 @@ class Downloads(QObject):
             self._advance()
             self.finished.emit(str(path))
 
-        def fail(error: AppError) -> None:
+        def end_early(error: AppError | None = None) -> None:
             self._active = None
             item.progress = Progress("Downloading", item.download.received(), item.download.offer.size)
             if item not in self.items:
                 self._tasks.run(item.download.discard)
             elif item.state is State.RUNNING:
-                item.state, item.error = State.PAUSED, str(error)
+                item.state, item.error = State.PAUSED, str(error or "")
             self._advance()
 
-        self.ask_hub(lambda hub: item.download.run(hub, report, item.stop), succeed, fail)
+        self.ask_hub(lambda hub: item.download.run(hub, report, item.stop), succeed, end_early, end_early)

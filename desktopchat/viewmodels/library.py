@@ -1,19 +1,18 @@
-"""The models on this machine, and which one the engine holds."""
+"""The models on this machine, and which of them are loaded."""
 
 from pathlib import Path
 
 from PySide6.QtCore import QObject, Signal
 
-from desktopchat.core.events import Event, Loaded, Loading, Surveyed, Unloaded
+from desktopchat.backends.pool import Pool
+from desktopchat.core.events import Loaded
 from desktopchat.core.machine import Footprint, Machine
 from desktopchat.core.settings import Preferences
-from desktopchat.library import crashes
 from desktopchat.library.listing import Entry, delete_model, list_models
 from desktopchat.library.model_file import model_name, parts_of
 from desktopchat.paths import Folders
 from desktopchat.viewmodels.settings import Settings
 from desktopchat.viewmodels.tasks import Tasks
-from desktopchat.viewmodels.worker import Ended, EngineWorker, Job, Work
 
 
 class Library(QObject):
@@ -21,22 +20,31 @@ class Library(QObject):
     engine_changed = Signal()
     deleted = Signal(str)
 
-    def __init__(self, folders: Folders, settings: Settings, worker: EngineWorker, tasks: Tasks) -> None:
+    def __init__(self, folders: Folders, settings: Settings, pool: Pool, tasks: Tasks) -> None:
         super().__init__(settings)
         self._folders = folders
         self._settings = settings
-        self._worker = worker
+        self._pool = pool
         self._tasks = tasks
         self._scans = 0
-        self._crashed = crashes.crashed_models(folders.running)
         self.entries: list[Entry] = []
-        self.machine: Machine | None = None
-        self.footprints: dict[str, Footprint] = {}
-        self.loaded: Loaded | None = None
-        # The model that is on its way in, and how far along.
-        self.loading: tuple[str, float] | None = None
-        worker.happened.connect(self._follow_engine)
         settings.preferences_changed.connect(self._rescan_if_needed)
+
+    @property
+    def machine(self) -> Machine | None:
+        return self._pool.machine
+
+    @property
+    def footprints(self) -> dict[str, Footprint]:
+        return self._pool.footprints
+
+    @property
+    def loaded(self) -> dict[str, Loaded]:
+        return self._pool.loaded
+
+    @property
+    def loading(self) -> dict[str, float]:
+        return self._pool.loading
 
     def entry(self, path: str) -> Entry | None:
         return next((entry for entry in self.entries if entry.path == path), None)
@@ -72,47 +80,25 @@ class Library(QObject):
             self.rescan()
             self.deleted.emit(path)
 
-        def delete_files(_error: object = None) -> None:
-            self._tasks.run(lambda: delete_model(Path(path), self._folders), done)
-
-        if path in (self.loaded and self.loaded.path, self.loading and self.loading[0]):
+        def delete_files() -> None:
             # Windows cannot delete a file that is mapped.
-            self._worker.submit(Job(Work.UNLOAD, on_end=delete_files))
-        else:
-            delete_files()
+            self._pool.unload(path)
+            delete_model(Path(path), self._folders)
 
-    def unload(self) -> None:
-        self._worker.stop_reading_ahead()
-        self._worker.submit(Job(Work.UNLOAD))
+        self._tasks.run(delete_files, done)
+
+    def unload(self, path: str) -> None:
+        self._tasks.run(lambda: self._pool.unload(path))
+
+    def unload_all(self) -> None:
+        for path in self.loaded | self.loading:
+            self.unload(path)
 
     def survey(self) -> None:
         if self.machine is None:
-            self._worker.submit(Job(Work.SURVEY, slot="survey"))
-
-    def crashed_last_time(self, path: str) -> bool:
-        return path in self._crashed
-
-    def trust_again(self, path: str) -> None:
-        for note in self._crashed.pop(path, ()):
-            note.unlink(missing_ok=True)
+            self._tasks.run(self._pool.survey)
 
     def _rescan_if_needed(self, before: Preferences) -> None:
         now = self._settings.preferences
         if (now.model_folders, now.opened_models) != (before.model_folders, before.opened_models):
             self.rescan()
-
-    def _follow_engine(self, job: Job, event: Event | Ended) -> None:
-        if isinstance(event, Loading) and job.request:
-            self.loading = (job.request.chat.model, event.fraction)
-        elif isinstance(event, Surveyed):
-            self.machine = event.machine
-            self.footprints |= {event.path: event.footprint} if event.footprint else {}
-        elif isinstance(event, Loaded) and event is not self.loaded:
-            self.loaded, self.loading = event, None
-        elif isinstance(event, Unloaded):
-            self.loaded = None
-        elif isinstance(event, Ended) and self.loading:
-            self.loading = None
-        else:
-            return
-        self.engine_changed.emit()

@@ -1,34 +1,46 @@
+from collections.abc import Callable
+from functools import partial
+
 from PySide6.QtCore import QObject
 
-from desktopchat.paths import Folders
-from desktopchat.store.chats import ChatStore
-from desktopchat.store.contexts import ContextCache
-from desktopchat.store.database import Database
-from desktopchat.store.settings import SettingsStore
+from desktopchat.backends.queueing import Job
+from desktopchat.chat.changes import Publish
+from desktopchat.chat.service import ChatService
+from desktopchat.core.errors import AppError
+from desktopchat.core.events import Emit
+from desktopchat.viewmodels.bridge import Bridge
 from desktopchat.viewmodels.downloads import Downloads
 from desktopchat.viewmodels.library import Library
 from desktopchat.viewmodels.settings import Settings
 from desktopchat.viewmodels.tasks import Tasks
-from desktopchat.viewmodels.worker import EngineWorker
+
+# Quitting must be quick, and both can be made up for at the next start.
+_SECONDS_FOR_CONTEXTS, _SECONDS_FOR_BACKUPS = 0.8, 0.3
 
 
 class Services(QObject):
     """What all chats share."""
 
-    def __init__(self, folders: Folders) -> None:
+    def __init__(self, open_service: Callable[[Publish], ChatService]) -> None:
         super().__init__()
-        self.folders = folders
-        self.store = ChatStore(Database(folders.database))
-        self.settings = Settings(SettingsStore(self.store.database), self)
-        self.tasks = Tasks(folders.database, self)
-        self.contexts = ContextCache(folders.contexts, self.settings.preferences)
-        self.worker = EngineWorker(folders, self.contexts, self)
-        self.library = Library(folders, self.settings, self.worker, self.tasks)
-        self.downloads = Downloads(folders, self.settings, self.tasks)
+        self.bridge = Bridge(self)
+        self.chats = open_service(self.bridge.publish)
+        self.folders = self.chats.folders
+        self.settings = Settings(self.chats, self)
+        self.tasks = Tasks(self)
+        self.library = Library(self.folders, self.settings, self.chats.pool, self.tasks)
+        self.downloads = Downloads(self.folders, self.settings, self.tasks)
+        self.bridge.models_changed.connect(self.library.engine_changed)
 
-    def close(self) -> bool:
-        """False if the engine could not be stopped in time."""
+    def run_job(self, job: Job, on_event: Emit, on_end: Callable[[AppError | None], object]) -> None:
+        """The callbacks run on the UI thread."""
+        pool, tasks = self.chats.pool, self.tasks
+        pool.submit(job)
+        run = partial(pool.run, job, lambda event: tasks.post(partial(on_event, event)))
+        tasks.run(run, on_end, on_end, on_cancel=partial(on_end, None))
+
+    def close(self, seconds_for_contexts: float = _SECONDS_FOR_CONTEXTS) -> None:
+        self.bridge.close()
         self.downloads.close()
         self.tasks.close()
-        self.store.database.close()
-        return self.worker.close()
+        self.chats.close(seconds_for_contexts, _SECONDS_FOR_BACKUPS)

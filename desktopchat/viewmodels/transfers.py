@@ -11,7 +11,6 @@ from desktopchat.core.errors import AppError
 from desktopchat.core.stopping import StopFlag
 from desktopchat.core.tree import WholeChat
 from desktopchat.core.units import counted
-from desktopchat.store.chats import ChatStore
 from desktopchat.viewmodels.workspace import Workspace
 
 if TYPE_CHECKING:
@@ -30,6 +29,7 @@ class Transfers(QObject):
     def __init__(self, workspace: Workspace) -> None:
         super().__init__(workspace)
         self._workspace = workspace
+        self._archive = workspace.services.chats.archive
         self._stop = StopFlag()
         self.label = ""
         self.fraction = 0.0
@@ -38,10 +38,8 @@ class Transfers(QObject):
         self._stop.set()
 
     def import_files(self, paths: list[Path]) -> None:
-        def work(store: ChatStore, progress: Progress) -> "ImportReport":
-            from desktopchat.exchange.importing import import_files
-
-            return import_files(store, paths, progress, self._stop)
+        def work(progress: Progress) -> "ImportReport":
+            return self._archive.import_files(paths, progress, self._stop)
 
         def done(report: "ImportReport") -> None:
             if len(report.added) == 1:
@@ -52,15 +50,14 @@ class Transfers(QObject):
 
     def export(self, chat_ids: list[str] | None, format_name: str, path: Path, write_pdf: PdfWriter) -> None:
         """None stands for all chats."""
-        problems: list[str] = []
         expected, written = len(chat_ids or self._workspace.chats.summaries), 0
 
-        def work(store: ChatStore, progress: Progress) -> None:
-            from desktopchat.exchange.exporting import FORMATS, load_chats, write_file
+        def work(progress: Progress) -> None:
+            from desktopchat.exchange.exporting import FORMATS, write_file
 
             def chats() -> Iterator[WholeChat]:
                 nonlocal written
-                for whole in load_chats(store, chat_ids, form, problems):
+                for whole in self._archive.wholes(chat_ids, form.is_lossless, form.needs_recordings):
                     self._stop.check()
                     progress(written / expected)
                     written += 1
@@ -69,23 +66,19 @@ class Transfers(QObject):
             form = FORMATS[format_name]
             write_file(path, form.write(chats())) if form.write else write_pdf(path, chats())
 
-        if unsaved := self._workspace.unsaved:
-            problems.append(f"The latest changes are not in the export. {unsaved[0].save_problem}")
         self._run(
-            "Exporting",
-            work,
-            lambda _: self.reported.emit(f"Exported {counted(written, 'chat')} to {path.name}.", problems),
+            "Exporting", work, lambda _: self.reported.emit(f"Exported {counted(written, 'chat')} to {path.name}.", [])
         )
 
     def convert(self, folder: Path) -> None:
-        def work(_store: ChatStore, progress: Progress) -> Path:
+        def work(progress: Progress) -> Path:
             from desktopchat.library.convert import convert_folder
 
             return convert_folder(folder, self._workspace.services.folders.models, progress, self._stop)
 
         self._run(f"Converting {folder.name}", work, lambda path: self._workspace.adopt_model(str(path)))
 
-    def _run(self, label: str, work: Callable[[ChatStore, Progress], T], done: Callable[[T], object]) -> None:
+    def _run(self, label: str, work: Callable[[Progress], T], done: Callable[[T], object]) -> None:
         if self.label:
             self._workspace.complain(f"Wait for this to finish first: {self.label}.")
             return
@@ -98,19 +91,20 @@ class Transfers(QObject):
                 reported_at = time.monotonic()
                 tasks.post(lambda: self._show(label, fraction))
 
-        def succeed(result: T) -> None:
+        def end() -> None:
             self._show("", 0)
-            self._workspace.reload()
+            self._workspace.sync()
+
+        def succeed(result: T) -> None:
+            end()
             done(result)
 
         def fail(error: AppError) -> None:
-            self._show("", 0)
-            self._workspace.reload()
-            if str(error):
-                self._workspace.complain(error)
+            end()
+            self._workspace.complain(error)
 
         self._show(label, 0)
-        tasks.run_with_store(lambda store: work(store, progress), succeed, fail)
+        tasks.run(lambda: work(progress), succeed, fail, on_cancel=end)
 
     def _show(self, label: str, fraction: float) -> None:
         self.label, self.fraction = label, fraction

@@ -3,15 +3,16 @@ from typing import NamedTuple
 
 from PySide6.QtCore import QObject, QTimer, Signal
 
+from desktopchat.chat.service import Deletion
+from desktopchat.viewmodels.services import Services
+
 _UNDO_MS = 12_000
 
 
-class Deletion(NamedTuple):
+class _Entry(NamedTuple):
     label: str
-    undo: Callable[[], object]
-    make_final: Callable[[], object]
-    # The chat that has to stay open for `undo` to work.
-    needs_chat: str = ""
+    deletion: Deletion
+    after_undo: Callable[[], object]
 
 
 class UndoStack(QObject):
@@ -19,36 +20,34 @@ class UndoStack(QObject):
 
     changed = Signal()
 
-    def __init__(self, parent: QObject) -> None:
+    def __init__(self, services: Services, parent: QObject) -> None:
         super().__init__(parent)
-        self._deletions: list[Deletion] = []
+        self._services = services
+        self._entries: list[_Entry] = []
         self._timer = QTimer(self, singleShot=True, interval=_UNDO_MS)
         self._timer.timeout.connect(self.let_pass)
 
     @property
     def label(self) -> str:
-        earlier = f" ({len(self._deletions) - 1} more before that)" * (len(self._deletions) > 1)
-        return f"{self._deletions[-1].label}{earlier}." if self._deletions else ""
+        earlier = f" ({len(self._entries) - 1} more before that)" * (len(self._entries) > 1)
+        return f"{self._entries[-1].label}{earlier}." if self._entries else ""
 
-    def needs(self, chat_id: str) -> bool:
-        return any(deletion.needs_chat == chat_id for deletion in self._deletions)
-
-    def push(self, deletion: Deletion) -> None:
-        self._deletions.append(deletion)
+    def push(self, label: str, deletion: Deletion, after_undo: Callable[[], object]) -> None:
+        self._entries.append(_Entry(label, deletion, after_undo))
         self._timer.start()
         self.changed.emit()
 
     def undo(self) -> None:
-        if self._deletions:
-            self._deletions.pop().undo()
+        if self._entries:
+            entry = self._entries.pop()
+            self._services.chats.undo(entry.deletion)
+            entry.after_undo()
             self._timer.start()
             self.changed.emit()
 
-    def let_pass(self, needing: str | None = None) -> None:
-        """Makes all deletions final, or only those that need this chat."""
-        passing = [deletion for deletion in self._deletions if needing in (None, deletion.needs_chat)]
-        self._deletions = [deletion for deletion in self._deletions if deletion not in passing]
-        for deletion in passing:
-            deletion.make_final()
-        if passing:
+    def let_pass(self) -> None:
+        """Makes all deletions final."""
+        if deletions := [entry.deletion for entry in self._entries]:
+            self._entries = []
+            self._services.tasks.run(lambda: self._services.chats.erase(*deletions))
             self.changed.emit()

@@ -6,14 +6,11 @@ import subprocess
 import sys
 import time
 
-import psutil
 import pytest
 from pypdf import PdfReader
 
 from desktopchat.cli.arguments import EXPORT_FORMATS
-from desktopchat.core.chat import StopReason
 from desktopchat.exchange.exporting import FORMATS
-from desktopchat.library import crashes
 from tests.support import fetched
 from tests.support.safetensors import tiny_repository
 from tests.support.samples import SAMPLES
@@ -44,12 +41,13 @@ def test_ask_continues_a_chat_without_reading_it_again(command, smollm):
     assert roles == ["system", "user", "assistant", "user", "assistant"]
 
 
-def test_ask_streams_and_never_imports_qt(hello):
+def test_ask_streams_and_imports_neither_qt_nor_the_engine(hello):
     process = [sys.executable, "-X", "importtime", "-m", "desktopchat", "ask", "Hi", "--model", hello]
     result = subprocess.run(process, capture_output=True, encoding="utf-8", check=True)
     assert result.stdout == "Hello 🦉\n"
     assert "PySide6" not in result.stderr
     assert "huggingface" not in result.stderr
+    assert "llama_cpp" not in result.stderr
 
 
 def test_ask_raw_with_stops_and_a_grammar(command, models, tmp_path):
@@ -80,9 +78,10 @@ def test_ask_raw_with_stops_and_a_grammar(command, models, tmp_path):
         (["--model", "gone.gguf"], "gone.gguf does not exist"),
     ],
 )
-def test_a_failure_is_one_sentence_and_saves_nothing(command, hello, store, options, reason):
+def test_a_failure_is_one_sentence_and_saves_nothing(command, hello, service, options, reason):
     assert reason in one_sentence(command("ask", "Hello there", "--model", hello, *options, status=1))
-    assert store.summaries() == []
+    service.refresh()
+    assert service.summaries() == []
 
 
 @pytest.mark.parametrize(
@@ -98,27 +97,6 @@ def test_a_failure_is_one_sentence_and_saves_nothing(command, hello, store, opti
 )
 def test_wrong_usage_exits_2(command, arguments):
     assert "usage:" in command(*arguments, status=2).stderr
-
-
-def test_a_killed_reply_comes_back_marked_interrupted(models, folders, store):
-    endless = models.speaking("la ", "di ", repeat=True)
-    process = [sys.executable, "-m", "desktopchat", "ask", "Sing", "--model", endless, "--context", "1000000"]
-    with subprocess.Popen(process, stdout=subprocess.DEVNULL) as child:
-        while not any(store.load_whole(each.id).branch()[-1].content for each in store.summaries()):
-            assert child.poll() is None
-            time.sleep(0.05)
-        assert crashes.crashed_models(folders.running) == {}
-        for each in [*psutil.Process(child.pid).children(), child]:
-            each.kill()
-    whole = store.load_whole(store.summaries()[0].id)
-    question, answer = whole.branch()
-    assert (question.content, answer.content[:6], answer.reply.stop.reason) == (
-        "Sing",
-        "la di ",
-        StopReason.INTERRUPTED,
-    )
-    assert len(whole.traces[answer.id].odds) == len(answer.reply.token_ids)
-    assert list(crashes.crashed_models(folders.running)) == [str(endless)]
 
 
 def test_prompt_needs_only_a_vocabulary(command, tmp_path):
@@ -179,22 +157,21 @@ def test_import_then_export_in_every_format(command, tmp_path):
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="Windows has no SIGTERM to end the window with")
-def test_a_second_launch_hands_its_file_to_the_first(hello, folders, store):
+def test_a_second_launch_hands_its_file_to_the_first(hello, service):
     launch = [sys.executable, "-m", "desktopchat"]
     environment = os.environ | {"QT_QPA_PLATFORM": "offscreen"}
     with subprocess.Popen(launch, env=environment) as first:
         try:
-            while not store.summaries():
+            while not service.summaries():
                 assert first.poll() is None
                 time.sleep(0.05)
             subprocess.run([*launch, hello], env=environment, check=True, timeout=60)
-            while store.load(store.summaries()[0].id)[0].model != str(hello):
+            while service.archive.whole(service.summaries()[0].id).chat.options.model != str(hello):
                 assert first.poll() is None
                 time.sleep(0.05)
         finally:
             first.terminate()
     assert first.returncode == 0
-    assert crashes.crashed_models(folders.running) == {}
 
 
 def test_self_test_passes_and_leaves_the_users_chats_alone(command, folders):

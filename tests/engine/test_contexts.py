@@ -7,13 +7,14 @@ from dataclasses import replace
 
 import pytest
 
-from desktopchat.core.chat import Message, StopReason
+from desktopchat.core.chat import StopReason
 from desktopchat.core.errors import ContextOverflow, OutOfMemory
-from desktopchat.core.events import Reading, Wrote
-from desktopchat.core.settings import Hardware, Preferences, Sampling
+from desktopchat.core.events import Delta, Reading
+from desktopchat.core.settings import Hardware, Sampling
 from desktopchat.core.stopping import StopFlag
 from desktopchat.engine import generation
 from desktopchat.engine.context import Context
+from desktopchat.engine.speculation import PromptLookup
 from desktopchat.prompt import catalogue
 from tests.support.driver import GREEDY
 
@@ -30,7 +31,7 @@ def assert_agree(warm, cold):
     """The first token's distribution depends on the whole context."""
     assert warm.prompt_ids == cold.prompt_ids
     assert cold.reply.reused_tokens == 0
-    first, second = (dict(zip(*result.trace.odds[0][2:], strict=True)) for result in (warm, cold))
+    first, second = (dict(zip(*result.trace.probabilities[0][2:], strict=True)) for result in (warm, cold))
     shared = first.keys() & second.keys()
     assert len(shared) >= 8
     assert [first[token] for token in shared] == pytest.approx([second[token] for token in shared], rel=0.02)
@@ -79,8 +80,7 @@ def test_an_edit_goes_back_to_a_checkpoint(driver, models, kind):
     for turn in range(3):
         driver.send(chat, words(400, turn))
     driver.restart()
-    chat.add(Message("user", "Instead", parent=chat.branch()[2].parent))
-    result = driver.reply(chat)
+    result = driver.edit(chat, chat.branch()[2], "Instead")
     assert computed(result) < 30 < result.reply.reused_tokens
     assert_agree(result, driver.cold(chat))
 
@@ -119,12 +119,12 @@ def test_a_decode_that_is_aborted_midway_leaves_the_context_right(driver, models
 @pytest.mark.parametrize("kind", KINDS)
 def test_reading_ahead_leaves_one_token_and_is_silent_when_nothing_changed(driver, models, kind, monkeypatch):
     chat = driver.chat(models.random(kind), SHORT, system_prompt=words(50, 5))
-    for draft in ("", words(200), words(200) + " and mo", words(200) + " and more"):
-        driver.read_ahead(chat, draft)
+    for text in ("", words(200), words(200) + " and mo", words(200) + " and more"):
+        driver.read_ahead(chat, text)
     with monkeypatch.context() as patch:
         patch.setattr(Context, "decode", lambda *arguments, **options: pytest.fail("decoded again"))
-        driver.read_ahead(chat, draft)
-    result = driver.send(chat, draft)
+        driver.read_ahead(chat, text)
+    result = driver.send(chat, text)
     assert computed(result) == 1
     assert_agree(result, driver.cold(chat))
 
@@ -148,19 +148,17 @@ def test_random_use_never_leaves_a_wrong_context(driver, models, kind, monkeypat
         elif action == "system":
             chat.change(system_prompt=words(chance.choice([0, 5]), step))
         elif action == "stop":
-            driver.send(chat, text, stop_when=lambda e: isinstance(e, Reading | Wrote) and chance.random() < 0.4)
+            driver.send(chat, text, stop_when=lambda e: isinstance(e, Reading | Delta) and chance.random() < 0.4)
+        elif users and action == "retry":
+            finished.append(driver.retry(chat, chance.choice(users)))
+        elif users and action == "edit":
+            finished.append(driver.edit(chat, chance.choice(users), text))
         else:
-            if users and action == "retry":
-                chat.change(leaf=chance.choice(users).id)
-            else:
-                parent = chance.choice(users).parent if users and action == "edit" else chat.chat.leaf
-                chat.add(Message("user", text, parent=parent))
-            finished.append((driver.reply(chat), chat, chat.chat))
+            finished.append(driver.send(chat, text))
     # Afterwards, so that the cold runs do not disturb the contexts under test.
-    for warm, chat, as_it_was in finished:
-        chat.chat = as_it_was
-        assert_agree(warm, driver.cold(chat))
-    assert sum(warm.reply.reused_tokens > 100 for warm, _, _ in finished) >= 5
+    for warm in finished:
+        assert_agree(warm, driver.cold(warm))
+    assert sum(warm.reply.reused_tokens > 100 for warm in finished) >= 5
 
 
 @pytest.mark.parametrize("damage", ["cut", "flipped", "emptied", "missing"])
@@ -168,7 +166,7 @@ def test_a_damaged_saved_context_is_computed_again(driver, folders, models, dama
     chat = driver.chat(models.random("attention"), SHORT)
     driver.send(chat, words(100))
     driver.restart()
-    (path,) = folders.contexts.iterdir()
+    (path,) = folders.contexts.glob("*/*")
     data = path.read_bytes()
     path.unlink()
     if damage != "missing":
@@ -186,7 +184,7 @@ def test_a_saved_context_serves_only_its_own_file_and_settings(driver, models, t
     driver.send(chat, words(100))
     if change == "file":
         shutil.copy(models.random("attention", seed=1), tmp_path / "next.gguf")
-        driver.engine.unload(lambda event: None)
+        driver.restart()
         (tmp_path / "next.gguf").replace(tmp_path / "tuned.gguf")
     else:
         chat.change(hardware=Hardware(kv_type="q8_0"))
@@ -194,23 +192,16 @@ def test_a_saved_context_serves_only_its_own_file_and_settings(driver, models, t
 
 
 def test_saved_contexts_keep_to_their_budgets_and_go_with_their_chat(driver, folders, models):
-    driver.preferences = Preferences(context_memory_mb=1, context_disk_mb=2)
-    driver.restart()
+    driver.service.settings.change(context_memory_mb=1, context_disk_mb=2)
     chats = [driver.chat(models.random("attention"), SHORT) for _ in range(4)]
     for chat in chats:
         driver.send(chat, words(1500))
-        driver.contexts.close(30)
-    assert 0 < driver.contexts.usage()[0] <= 1e6
+    assert 0 < driver.service.pool.measure_cache() <= 1e6
     driver.restart()
-    assert 1e6 < driver.contexts.usage()[1] <= 2e6
-    driver.contexts.forget([chats[2].chat.id])
-    assert len(list(folders.contexts.iterdir())) == 1
-    assert [driver.send(chat, "And?").reply.reused_tokens > 0 for chat in reversed(chats)] == [
-        True,
-        False,
-        False,
-        False,
-    ]
+    assert 1e6 < driver.service.contexts.usage() <= 2e6
+    driver.service.erase(driver.service.delete_chats([chats.pop(2).id]))
+    assert len(list(folders.contexts.glob("*/*"))) == 1
+    assert [driver.send(chat, "And?").reply.reused_tokens > 0 for chat in reversed(chats)] == [True, False, False]
 
 
 def test_a_full_context_drops_whole_old_turns_in_large_steps(driver, models):
@@ -242,16 +233,21 @@ def test_a_context_that_cannot_fit_is_refused_before_it_is_allocated(driver, smo
 
 
 @pytest.mark.parametrize("kind", ["attention", "sliding"])
-def test_drafts_change_no_token(driver, models, kind):
+def test_speculation_changes_no_token(driver, models, kind, monkeypatch):
+    outcomes, learn = [], PromptLookup.learn
+    monkeypatch.setattr(PromptLookup, "learn", lambda self, *counts: outcomes.append(counts) or learn(self, *counts))
     model, sampling = models.random(kind), Sampling(temperature=0.8, top_k=2, max_tokens=150, seed=3)
-    chat = driver.chat(model, sampling, raw=True, grammar='root ::= (" one two" (" three" | " four"))+')
-    drafted = driver.send(chat, words(20))
-    assert drafted.reply.token_ids == driver.cold(chat).reply.token_ids
+    chat = driver.chat(model, sampling, raw=True, grammar='root ::= (" one two" (" three" | " four")){60}')
+    speculated = driver.send(chat, words(20))
+    assert any(accepted for _, accepted in outcomes)
+    assert any(accepted < proposed for proposed, accepted in outcomes)
+    outcomes.clear()
+    assert (speculated.reply.token_ids, outcomes) == (driver.cold(chat).reply.token_ids, [])
     chat.change(grammar="", sampling=SHORT)
     assert_agree(driver.send(chat, " and"), driver.cold(chat))
 
 
-def test_drafts_save_decodes_when_text_is_repeated(driver, smollm, monkeypatch):
+def test_speculation_saves_decodes_when_text_is_repeated(driver, smollm, monkeypatch):
     decodes, decode = [], Context.decode
     monkeypatch.setattr(Context, "decode", lambda self, *a, **k: decodes.append(1) or decode(self, *a, **k))
     text = "The quick brown fox jumps over the lazy dog, and then it naps beside the old red barn until dusk. "

@@ -6,8 +6,8 @@ from desktopchat.core.errors import OutOfMemory
 from desktopchat.core.events import Surveyed
 from desktopchat.core.machine import Gpu, Machine
 from desktopchat.core.settings import Hardware, Sampling
-from desktopchat.core.stopping import StopFlag
 from desktopchat.engine import devices, loading
+from desktopchat.engine.measuring import footprint_of
 from desktopchat.library import placement
 from desktopchat.library.model_file import describe
 from desktopchat.library.verdicts import Verdicts
@@ -18,7 +18,10 @@ needs_gpu = pytest.mark.skipif(not HAS_GPU, reason="the engine has no GPU here")
 
 
 def assert_estimate_holds(result, path):
-    loaded, surveyed = result.loaded, next(event for event in result.events if isinstance(event, Surveyed))
+    loaded, surveyed = (
+        result.loaded,
+        next(event for event in result.events if isinstance(event, Surveyed) and event.footprint),
+    )
     plan = placement.estimate(
         describe(path), surveyed.footprint, loaded.hardware, loaded.gpu_layers, loaded.context_size
     )
@@ -44,9 +47,9 @@ def test_the_estimate_is_within_a_tenth_for_each_kind_of_model(driver, models, k
     assert_estimate_holds(result, models.random(kind))
 
 
-def test_auto_takes_the_most_layers_and_context_that_fit(smollm, folders, trusting):
+def test_auto_takes_the_most_layers_and_context_that_fit(smollm, folders):
     file = describe(smollm)
-    footprint = Verdicts(folders.cache).require_safe(file, StopFlag()).footprint
+    footprint = footprint_of(file, Verdicts(folders.cache))
 
     def plan(room_mb, ram_mb=8000):
         gpu = Gpu("GPU0", "", "", (600 + room_mb) * 10**6, 10**10)

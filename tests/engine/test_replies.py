@@ -7,7 +7,7 @@ import pytest
 
 from desktopchat.core.chat import Stop, StopReason
 from desktopchat.core.errors import AppError, Cancelled
-from desktopchat.core.events import Loading, Opening, Reading, Wrote
+from desktopchat.core.events import Delta, Loading, Prefill, Reading
 from desktopchat.core.settings import Hardware, Sampling
 from desktopchat.core.tokens import Kind, Origin, Trace
 from desktopchat.engine import generation
@@ -114,7 +114,7 @@ def test_it_can_be_stopped_at_every_stage(driver, smollm):
     chat = driver.chat(smollm)
     with pytest.raises(Cancelled):
         driver.send(chat, "Tell me a story.", stop_when=lambda event: isinstance(event, Loading) and event.fraction)
-    for stage, tokens in ((Reading, 0), (Wrote, 1)):
+    for stage, tokens in ((Reading, 0), (Delta, 1)):
         result = driver.send(
             driver.chat(smollm), "Tell a story.", stop_when=lambda event, s=stage: isinstance(event, s)
         )
@@ -152,26 +152,27 @@ def test_the_repeat_penalty_discourages_repeats(driver, smollm):
     assert distinct_tokens(1.0) < 10 < distinct_tokens(10.0)
 
 
-def test_the_odds_are_the_models_own(driver, smollm):
+def test_the_probabilities_are_the_models_own(driver, smollm):
     result = driver.ask(smollm, "What is the capital of France?", system_prompt="You are a helpful assistant.")
-    for token, odds in zip(result.reply.token_ids, result.trace.odds, strict=True):
-        assert len(odds.likeliest_ids) == 10
-        assert (odds.likeliest_ids[0], odds.likeliest_probabilities[0]) == (token, pytest.approx(odds.probability))
-        assert odds.likeliest_probabilities == sorted(odds.likeliest_probabilities, reverse=True)
-        assert sum(odds.likeliest_probabilities) < 1.00001
-    assert result.trace.odds[0].end_probability < 0.01 < result.trace.odds[-1].end_probability
+    for token, drawn in zip(result.reply.token_ids, result.trace.probabilities, strict=True):
+        assert len(drawn.likeliest_ids) == 10
+        assert (drawn.likeliest_ids[0], drawn.likeliest_probabilities[0]) == (token, pytest.approx(drawn.probability))
+        assert drawn.likeliest_probabilities == sorted(drawn.likeliest_probabilities, reverse=True)
+        assert sum(drawn.likeliest_probabilities) < 1.00001
+    assert result.trace.probabilities[0].end_probability < 0.01 < result.trace.probabilities[-1].end_probability
 
 
 def test_a_reply_can_begin_with_the_users_words(driver, smollm):
-    result = driver.send(driver.chat(smollm), "Name a city.", opening=Opening(text="The capital of Italy is"))
+    result = driver.send(driver.chat(smollm), "Name a city.", prefill="The capital of Italy is")
     assert result.message.content.startswith("The capital of Italy is Rome")
-    assert result.trace.odds[0] is None
+    assert result.trace.probabilities[0] is None
 
 
-def test_an_opening_from_another_vocabulary_is_refused(driver, models, vocabularies):
-    opening = Trace.of(vocabularies("llama-bpe").vocabulary, [HELLO], bytes([Origin.GENERATED]), [None])
+def test_a_prefill_from_another_vocabulary_is_refused(driver, models, vocabularies):
+    tokens = Trace.of(vocabularies("llama-bpe").vocabulary, [HELLO], bytes([Origin.GENERATED]), [None])
+    message = driver.send(chat := driver.chat(models.speaking("Hi")), "Hi").message
     with pytest.raises(AppError, match="another vocabulary"):
-        driver.send(driver.chat(models.speaking("Hi")), "Hi", opening=Opening(opening))
+        driver.retry(chat, message, Prefill(tokens))
 
 
 def test_several_turns_become_named_messages(driver, llama_3):
@@ -209,6 +210,6 @@ def test_a_bad_grammar_is_an_error_not_a_crash(driver, models, grammar):
     assert driver.ask(model).message.content == "Hi"
 
 
-def test_an_opening_that_the_grammar_forbids_is_refused(driver, models):
+def test_a_prefill_that_the_grammar_forbids_is_refused(driver, models):
     with pytest.raises(AppError, match="grammar does not allow"):
-        driver.send(driver.chat(models.speaking("Hi"), grammar='root ::= "a"'), "Hi", opening=Opening(text="b"))
+        driver.send(driver.chat(models.speaking("Hi"), grammar='root ::= "a"'), "Hi", prefill="b")

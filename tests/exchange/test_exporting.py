@@ -6,6 +6,7 @@ from pypdf import PdfWriter
 from desktopchat.core.chat import Chat, Message, Reply
 from desktopchat.core.errors import AppError
 from desktopchat.core.files import is_safe_file_name, safe_file_name
+from desktopchat.core.settings import Options
 from desktopchat.core.tree import WholeChat
 from desktopchat.exchange.attachments import read_attachment
 from desktopchat.exchange.exporting import FORMATS, write_file
@@ -14,9 +15,9 @@ from desktopchat.ui.pdf import write_pdf
 
 
 def chat_of(question, answer, title="Title", reasoning="", model=""):
-    first = Message("user", question)
-    second = Message("assistant", answer, reasoning, first.id, reply=Reply(model))
-    return WholeChat(Chat(title=title, leaf=second.id, system_prompt=question), [first, second], {})
+    first = Message.of("user", question)
+    second = Message.of("assistant", answer, reasoning, parent=first.id, reply=Reply(model))
+    return WholeChat(Chat(title=title, leaf=second.id, options=Options(system_prompt=question)), [first, second])
 
 
 def test_html_is_self_contained_whatever_the_chat_holds():

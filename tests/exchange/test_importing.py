@@ -5,29 +5,30 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from desktopchat.core.chat import Attachment, Chat, Message, Reply, Stop, StopReason, new_id
-from desktopchat.core.settings import Hardware, Sampling, Template
+from desktopchat.core.chat import Chat, Message, Reply, Stop, StopReason, Unsent, new_id
+from desktopchat.core.parts import Document, Image, Reasoning, Text, ToolCall, ToolResult
+from desktopchat.core.recording import RecordingsBuilder, SourceRun
+from desktopchat.core.settings import Hardware, Options, Sampling, Template
 from desktopchat.core.stopping import StopFlag
-from desktopchat.core.tokens import Kind, Odds, Spelling, Trace
+from desktopchat.core.tokens import Kind, Spelling, TokenProbabilities, Trace
 from desktopchat.core.tree import WholeChat
 from desktopchat.exchange import lossless, records
 from desktopchat.exchange.exporting import FORMATS, write_file
-from desktopchat.exchange.importing import import_files
 from tests.support.samples import CHATGPT, LLAMA_CPP, LM_STUDIO, OPENAI, SAMPLES, SHAREGPT, as_lines
 
 
 @pytest.fixture
-def bring(store, tmp_path):
+def bring(service, tmp_path):
     def bring(content, name="chats.json"):
         (path := tmp_path / name).write_bytes(content.encode() if isinstance(content, str) else content)
-        return import_files(store, [path], lambda fraction: None, StopFlag())
+        return service.archive.import_files([path], lambda fraction: None, StopFlag())
 
     return bring
 
 
-def only_chat(store):
-    (summary,) = store.summaries()
-    return store.load_whole(summary.id)
+def only_chat(service):
+    (summary,) = service.summaries()
+    return service.archive.whole(summary.id)
 
 
 def texts(whole):
@@ -41,9 +42,9 @@ def zipped(tmp_path, members):
     return (tmp_path / "made.zip").read_bytes()
 
 
-def test_chatgpt_with_its_branches_dates_and_reasoning(bring, store):
+def test_chatgpt_with_its_branches_dates_and_reasoning(bring, service):
     bring(json.dumps([CHATGPT]))
-    whole = only_chat(store)
+    whole = only_chat(service)
     assert (whole.chat.title, whole.chat.created, whole.chat.updated) == ("Owls", 1700000000.5, 1700000900.0)
     assert texts(whole) == ["Do owls hoot?", "Some do."]
     assert [(m.content, m.reasoning, m.created) for m in whole.messages[1:]] == [
@@ -59,10 +60,10 @@ def test_chatgpt_as_a_zip_in_several_files(bring, tmp_path):
     assert (len(report.added), report.problems) == (2, [])
 
 
-def test_lm_studio_with_its_versions_and_system_prompt(bring, store):
+def test_lm_studio_with_its_versions_and_system_prompt(bring, service):
     bring(json.dumps(LM_STUDIO))
-    whole = only_chat(store)
-    assert (whole.chat.system_prompt, whole.chat.created, whole.chat.sampling.temperature) == (
+    whole = only_chat(service)
+    assert (whole.chat.options.system_prompt, whole.chat.created, whole.chat.options.sampling.temperature) == (
         "Be kind.",
         1700000000,
         0.2,
@@ -71,36 +72,36 @@ def test_lm_studio_with_its_versions_and_system_prompt(bring, store):
 
 
 @pytest.mark.parametrize("shape", ["lines", "older", "zip"])
-def test_llama_cpps_web_ui(bring, store, tmp_path, shape):
+def test_llama_cpps_web_ui(bring, service, tmp_path, shape):
     older = json.dumps([{"conv": LLAMA_CPP[0], "messages": [line["message"] for line in LLAMA_CPP[1:]]}])
     bring(
         {"lines": as_lines(LLAMA_CPP), "older": older, "zip": zipped(tmp_path, {"a.jsonl": as_lines(LLAMA_CPP)})}[shape]
     )
-    whole = only_chat(store)
-    assert (whole.chat.system_prompt, texts(whole), len(whole.messages)) == ("Be brief.", ["Hi", "Hello"], 3)
+    whole = only_chat(service)
+    assert (whole.chat.options.system_prompt, texts(whole), len(whole.messages)) == ("Be brief.", ["Hi", "Hello"], 3)
     assert (whole.chat.updated, whole.branch()[1].reasoning) == (1700000900, "Greet")
 
 
 @pytest.mark.parametrize(("name", "record"), [("openai", OPENAI), ("sharegpt", SHAREGPT)])
-def test_training_formats_come_in_and_go_out_alike(bring, store, name, record):
+def test_training_formats_come_in_and_go_out_alike(bring, service, name, record):
     bring(as_lines([record]))
-    assert only_chat(store).chat.system_prompt == "Be brief."
-    assert [json.loads(line) for line in "".join(FORMATS[name].write([only_chat(store)])).splitlines()] == [record]
+    assert only_chat(service).chat.options.system_prompt == "Be brief."
+    assert [json.loads(line) for line in "".join(FORMATS[name].write([only_chat(service)])).splitlines()] == [record]
 
 
 @pytest.mark.parametrize("name", SAMPLES)
-def test_importing_twice_adds_nothing_however_the_file_was_saved(bring, store, name):
+def test_importing_twice_adds_nothing_however_the_file_was_saved(bring, service, name):
     assert len(bring(SAMPLES[name]).added) == 1
-    before = only_chat(store)
+    before = only_chat(service)
     report = bring(("\ufeff\n" + SAMPLES[name] + "\n\n").replace("\n", "\r\n"), "AGAIN.TXT")
-    assert (report.added, report.unchanged, report.problems, only_chat(store)) == ([], 1, [], before)
+    assert (report.added, report.unchanged, report.problems, only_chat(service)) == ([], 1, [], before)
 
 
-def test_a_chat_that_has_grown_gets_its_new_messages(bring, store):
+def test_a_chat_that_has_grown_gets_its_new_messages(bring, service):
     bring(json.dumps([CHATGPT]))
     more = {"parent": "a1", "message": {"author": {"role": "user"}, "content": {"parts": ["Which?"]}}}
     report = bring(json.dumps([CHATGPT | {"mapping": CHATGPT["mapping"] | {"u2": more}, "current_node": "u2"}]))
-    assert (len(report.extended), texts(only_chat(store))[-1]) == (1, "Which?")
+    assert (len(report.extended), texts(only_chat(service))[-1]) == (1, "Which?")
 
 
 @pytest.mark.parametrize(
@@ -110,7 +111,7 @@ def test_a_chat_that_has_grown_gets_its_new_messages(bring, store):
      (b'{"messages": [{"role": "cook", "content": "x"}]}', "cook"), (b'{"messages": []}', "no messages"),
      (b'{"messages": [{"role": "user", "content": "caf\xe9"}]}', "not UTF-8"), (b"[1, 2]", "known format"),
      (b'{"mapping": {"a": {"parent": "b"}, "b": {"parent": "a"}}}', "loop"),
-     (b'{"format": "desktopchat", "version": 2}', "newer")],
+     (b'{"format": "desktopchat", "version": 3}', "newer")],
 )  # fmt: skip
 def test_a_bad_record_is_reported_and_the_rest_come_in(bring, bad, reason):
     report = bring(as_lines([OPENAI]).encode() + bad + b"\n" + as_lines([CHATGPT]).encode())
@@ -148,47 +149,53 @@ def test_a_zip_past_the_limit_is_refused_before_it_is_unpacked(bring, tmp_path, 
     assert (report.total, "the limit for an import" in report.problems[0]) == (0, True)
 
 
-def test_an_imported_chat_cannot_point_at_a_network_share(bring, store):
-    message = Message("user", "Hi")
-    bring("".join(lossless.write([WholeChat(Chat(leaf=message.id, model="\\\\host\\a.gguf"), [message], {})])))
-    assert only_chat(store).chat.model == ""
+def test_an_imported_chat_cannot_point_at_a_network_share(bring, service):
+    message = Message.of("user", "Hi")
+    (record,) = json.loads("".join(lossless.write([WholeChat(Chat(leaf=message.id), [message])])))
+    record["chat"]["options"]["model"] = "\\\\host\\a.gguf"
+    bring(json.dumps(record))
+    assert only_chat(service).chat.options.model == ""
 
 
 @st.composite
 def chats(draw):
     text, times, chances = st.text(max_size=12), st.floats(0, 4e9), st.floats(0, 1)
     sampling = st.builds(Sampling, temperature=st.none() | chances, seed=st.none() | st.integers(0, 2**32 - 2))
-    attachments = st.lists(st.builds(Attachment, text, text), max_size=2).map(tuple)
-    messages, traces = [], {}
+    documents = st.builds(Document, text, text)
+    parts = st.one_of(
+        st.builds(Text, text), st.builds(Reasoning, text), documents, st.builds(Image, text, text, st.binary(max_size=9)),
+        st.builds(ToolCall, text, text, text), st.builds(ToolResult, text, text, st.booleans()),
+    )  # fmt: skip
+    messages, builder = [], RecordingsBuilder()
     for _ in range(draw(st.integers(1, 6))):
         ids = draw(st.lists(st.integers(0, 300_000), min_size=1, max_size=4))
-        stop = st.builds(Stop, st.sampled_from(StopReason), st.none() | st.just(ids[-1]), text)
+        stop = st.builds(Stop, st.sampled_from(StopReason), st.none() | st.just(ids[-1]), st.text("ab é", max_size=9))
         reply = draw(st.none() | st.builds(Reply, text, text, sampling, st.just(tuple(ids)), stop))
         parent = draw(st.sampled_from([None, *(message.id for message in messages)]))
         role = draw(st.sampled_from(["user", "assistant", "system"]))
-        messages.append(
-            Message(role, draw(text), draw(text), parent, new_id(), draw(times), draw(text), draw(attachments), reply)
-        )
+        content = tuple(draw(st.lists(parts, max_size=3)))
+        messages.append(Message(role, content, parent, new_id(), draw(times), draw(text), reply))
         if reply:
             spellings = {token: Spelling(draw(st.binary(max_size=4)), draw(st.sampled_from(Kind))) for token in ids}
-            odds = draw(
-                st.none()
-                | st.builds(Odds, chances, chances, st.just(ids[:1]), st.lists(chances, min_size=1, max_size=1))
-            )
-            traces[messages[-1].id] = Trace(ids, bytearray([4] * len(ids)), spellings, [odds])
-    chat = st.builds(
-        Chat, id=st.builds(new_id), title=text, created=times, updated=times, pinned=st.booleans(), folder=text,
-        leaf=st.sampled_from([message.id for message in messages]), draft=text, draft_attachments=attachments,
-        system_prompt=text, sampling=sampling, stop_texts=st.tuples(text), grammar=text, raw=st.booleans(),
+            drawn = st.builds(TokenProbabilities, chances, chances, st.just(ids[:1]), st.tuples(chances).map(list))
+            trace = Trace(ids, bytearray([4] * len(ids)), spellings, [draw(st.none() | drawn)])
+            builder.add(messages[-1].id, trace, [SourceRun(parent or "", 1)] * trace.prompt_length)
+    options = st.builds(
+        Options, system_prompt=text, sampling=sampling, stop_texts=st.tuples(text), grammar=text, raw=st.booleans(),
         template=st.none() | st.builds(Template, text, text), hardware=st.none() | st.just(Hardware(7, context=512)),
     )  # fmt: skip
-    return WholeChat(draw(chat), messages, traces)
+    unsent = st.builds(Unsent, text, st.tuples(documents), text, st.fixed_dictionaries({messages[0].id: text}))
+    chat = st.builds(
+        Chat, id=st.builds(new_id), title=text, created=times, updated=times, pinned=st.booleans(), folder=text,
+        leaf=st.sampled_from([message.id for message in messages]), options=options, unsent=unsent,
+    )  # fmt: skip
+    return WholeChat(draw(chat), messages, builder.recordings)
 
 
 @settings(max_examples=60)
 @given(whole=chats())
-def test_json_round_trips_through_the_database(store, tmp_path, whole):
+def test_json_round_trips_through_the_database(service, tmp_path, whole):
     write_file(tmp_path / "chat.json", lossless.write([whole]))
-    report = import_files(store, [tmp_path / "chat.json"], lambda fraction: None, StopFlag())
+    report = service.archive.import_files([tmp_path / "chat.json"], lambda fraction: None, StopFlag())
     assert report.problems == []
-    assert store.load_whole(whole.chat.id) == whole
+    assert service.archive.whole(whole.chat.id) == whole

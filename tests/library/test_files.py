@@ -12,11 +12,9 @@ import pytest
 
 from desktopchat.core.errors import AppError, ModelError
 from desktopchat.core.settings import Preferences
-from desktopchat.core.stopping import StopFlag
-from desktopchat.library import listing, verdicts
+from desktopchat.library import listing
 from desktopchat.library.listing import delete_model, list_models
 from desktopchat.library.model_file import describe, known_architectures
-from desktopchat.library.verdicts import Verdicts
 from tests.support import fetched
 
 
@@ -70,13 +68,12 @@ def test_a_split_model_chats_from_any_of_its_parts(driver, model, tmp_path):
     assert (message.content, message.reply.model) == ("Hello", "split")
 
 
-def test_a_file_that_aborts_the_engine_is_refused_and_remembered(models, folders, monkeypatch):
-    file = describe(models.scripted("llama-spm", [2], renamed={500: ("<s>", 3)}, values={"{}.expert_count": 10**6}))
+def test_a_file_that_aborts_the_engine_is_refused_and_remembered(driver, models, folders):
+    path = models.scripted("llama-spm", [2], renamed={500: ("<s>", 3)}, values={"{}.expert_count": 10**6})
     with pytest.raises(ModelError, match="crashes the engine"):
-        Verdicts(folders.cache).require_safe(file, StopFlag())
-    monkeypatch.setattr(verdicts, "start_child", lambda *arguments: pytest.fail("tried again"))
-    with pytest.raises(ModelError, match="crashes the engine"):
-        Verdicts(folders.cache).require_safe(file, StopFlag())
+        driver.ask(path)
+    (entry,) = list_models(folders, Preferences(opened_models=(str(path),)))
+    assert "crashes the engine" in entry.problem
 
 
 def mutate(data, header_size, chance):
@@ -104,8 +101,9 @@ def test_a_mutated_header_loads_or_is_refused(driver, model, tmp_path, batch):
             outcomes.add(driver.ask(path).message.content)
         except AppError as error:
             assert str(error).endswith("."), seed
-            assert "did not load within" not in str(error), seed
+            assert "stopped answering" not in str(error), seed
             outcomes.add(type(error))
+        driver.service.pool.unload(str(path))
     assert {"Hello", ModelError} <= outcomes
 
 

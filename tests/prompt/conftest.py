@@ -1,7 +1,7 @@
 import pytest
 
-from desktopchat.core.chat import Chat, Message
-from desktopchat.core.settings import Template
+from desktopchat.core.chat import Message
+from desktopchat.core.settings import Options, Template
 from desktopchat.prompt import catalogue
 
 
@@ -21,11 +21,11 @@ def formatter_of(vocabularies):
 def prompt_of(formatter_of):
     """Plain strings alternate between the user and the assistant."""
 
-    def prompt_of(vocabulary, template, *turns, system="", **chat):
+    def prompt_of(vocabulary, template, *turns, system="", **options):
         messages = [
-            turn if isinstance(turn, Message) else Message("assistant" if index % 2 else "user", turn)
+            turn if isinstance(turn, Message) else Message.of("assistant" if index % 2 else "user", turn)
             for index, turn in enumerate(turns)
         ]
-        return formatter_of(vocabulary, template).prompt(Chat(system_prompt=system, **chat), messages)
+        return formatter_of(vocabulary, template).prompt(Options(system_prompt=system, **options), messages)
 
     return prompt_of

@@ -4,7 +4,8 @@ import pytest
 from hypothesis import example, given
 from hypothesis import strategies as st
 
-from desktopchat.core.chat import Attachment, Message, Reply, Stop, StopReason
+from desktopchat.core.chat import Message, Reply, Stop, StopReason
+from desktopchat.core.parts import Document
 from desktopchat.core.tokens import Origin
 from desktopchat.engine.native import llama
 from desktopchat.prompt import catalogue
@@ -28,7 +29,7 @@ PAIRS = [("llama-spm", "llama-2"), ("llama-bpe", "llama-3"), ("qwen2", None), ("
 
 
 def reply(content, *token_ids, reason=StopReason.EOG, reasoning=""):
-    return Message("assistant", content, reasoning, reply=Reply(token_ids=token_ids, stop=Stop(reason)))
+    return Message.of("assistant", content, reasoning, reply=Reply(token_ids=token_ids, stop=Stop(reason)))
 
 
 def tokenize_whole(vocabulary, text):
@@ -98,7 +99,7 @@ def test_a_marker_that_the_model_spelled_out_stays_text(prompt_of):
 
 
 @pytest.mark.parametrize(
-    "message", [Message("user", "<|eot_id|>"), Message("user", attachments=(Attachment("a.txt", "<|eot_id|>"),))]
+    "message", [Message.of("user", "<|eot_id|>"), Message.of("user", "", documents=(Document("a.txt", "<|eot_id|>"),))]
 )
 def test_a_typed_or_attached_marker_is_text(prompt_of, message):
     prompt = prompt_of("llama-bpe", "llama-3", message)

@@ -2,7 +2,8 @@
 
 import pytest
 
-from desktopchat.core.chat import Chat, Message
+from desktopchat.core.chat import Message
+from desktopchat.core.settings import Options
 from desktopchat.core.tokens import Place
 from desktopchat.prompt.markers import Markers
 from tests.support.fetched import real_templates
@@ -17,8 +18,12 @@ def parse(formatter_of, vocabularies):
     """Markers in `real` are tokens; those in `spelled` are not. Returns the parser and all that it showed."""
 
     def parse(source, template, real="", spelled="", user="Hi", **fields):
-        vocabulary, formatter, chat = vocabularies(source).vocabulary, formatter_of(source, template), Chat(**fields)
-        parser = formatter.parser(chat, formatter.prompt(chat, [Message("user", user)]))
+        vocabulary, formatter, options = (
+            vocabularies(source).vocabulary,
+            formatter_of(source, template),
+            Options(**fields),
+        )
+        parser = formatter.parser(options, formatter.prompt(options, [Message.of("user", user)]))
         texts, markers = Markers(vocabulary.markers).split(real)
         shown = []
         for text, marker in zip([*texts, spelled], [*markers, None, None], strict=True):
@@ -56,6 +61,15 @@ def test_a_spelled_tag_is_text_where_the_vocabulary_has_the_token(parse, models)
 def test_reasoning_that_was_never_opened_is_moved_when_it_closes(parse, models):
     parser, _ = parse(models.scripted("qwen2", [], renamed=THINK), "chatml", "add them</think>Twelve")
     assert (parser.reasoning, parser.content) == ("add them", "Twelve")
+
+
+@pytest.mark.parametrize(
+    "answer", ["Use `<think>` to open it, and `</think>` to close.", "It ends at </think>, you see."]
+)
+@pytest.mark.parametrize("reasoning", ["", "<think>hm</think>"])
+def test_a_real_tag_inside_an_answer_is_text(parse, models, reasoning, answer):
+    parser, _ = parse(models.scripted("qwen2", [], renamed=THINK), "chatml", reasoning + answer)
+    assert (parser.reasoning, parser.content) == ("hm" * bool(reasoning), answer)
 
 
 @pytest.mark.parametrize("reply", ["Use <think> tags</think>.", "<thin", "  indented", "<"])

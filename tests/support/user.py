@@ -6,26 +6,8 @@ from PySide6.QtTest import QTest
 from PySide6.QtWidgets import QAbstractButton, QApplication, QDialog, QFileDialog, QLineEdit, QMenu
 
 from desktopchat import app
-from desktopchat.core.chat import Chat, Message
-from desktopchat.core.tree import WholeChat
-from desktopchat.store.chats import ChatStore
-from desktopchat.store.database import Database
 
 Key, Modifier = Qt.Key, Qt.KeyboardModifier
-
-
-def stored_chat(folders, *texts, **fields):
-    """Puts a chat in the database, its texts alternating between the user and the assistant."""
-    messages = []
-    for index, text in enumerate(texts):
-        messages.append(
-            Message("assistant" if index % 2 else "user", text, parent=messages[-1].id if messages else None)
-        )
-    chat = Chat(leaf=messages[-1].id, **{"title": texts[0][:30]} | fields)
-    database = Database(folders.database)
-    ChatStore(database).save_whole(WholeChat(chat, messages, {}))
-    database.close()
-    return chat
 
 
 class User:
@@ -47,8 +29,7 @@ class User:
             for dialog in window.findChildren(QDialog):
                 dialog.hide()
             assert window.close()
-            self.services.tasks.close()
-            self.services.close()
+            self.services.close(seconds_for_contexts=60)
             for owner in (window, self.services):
                 owner.deleteLater()
             QCoreApplication.sendPostedEvents(None, QEvent.Type.DeferredDelete)
@@ -64,6 +45,10 @@ class User:
     @property
     def last(self):
         return self.chat.branch[-1]
+
+    @property
+    def loaded(self):
+        return self.services.library.loaded.get(self.chat.options.model)
 
     @property
     def problem(self):
@@ -86,8 +71,10 @@ class User:
 
         def is_quiet():
             QApplication.processEvents()
-            idle = self.services.worker.is_idle and not self.services.tasks.running
-            return idle and not self.chat.is_busy and self.chat.outlook.is_settled
+            service = self.services.chats
+            idle = service.pool.is_idle and not service.upkeep.is_starting and not self.services.tasks.running
+            idle = idle and self.services.bridge.is_quiet
+            return idle and not self.chat.is_busy and self.chat.preview.is_settled
 
         for _ in range(2):
             self.wait(is_quiet)

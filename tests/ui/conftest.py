@@ -11,7 +11,7 @@ def qapp_cls():
 
 
 @pytest.fixture
-def user(qtbot, folders, trusting):
+def user(qtbot, folders):
     """Someone at the real window, which they have yet to open."""
     user = User(qtbot, folders)
     yield user

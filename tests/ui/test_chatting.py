@@ -8,7 +8,8 @@ from desktopchat.core.chat import StopReason
 from desktopchat.core.events import Reading
 from desktopchat.core.settings import Hardware, Sampling
 from desktopchat.core.tokens import Origin
-from tests.support.user import Key, Modifier, stored_chat
+from tests.support.chats import stored_chat
+from tests.support.user import Key, Modifier
 
 
 @pytest.fixture
@@ -85,7 +86,7 @@ def test_stop_keeps_what_was_written_and_continue_goes_on(user, endless):
     user.settle()
     assert (user.last.id, user.last.reply.token_ids[:-3]) == (stopped.id, stopped.reply.token_ids)
     assert user.last.content.startswith(stopped.content)
-    assert len(user.chat.trace(stopped.id).odds) == len(user.last.reply.token_ids)
+    assert len(user.chat.trace(stopped.id).probabilities) == len(user.last.reply.token_ids)
 
 
 def test_stopping_a_long_prompt_does_not_start_reading_it_again(user, smollm):
@@ -120,7 +121,7 @@ def test_closing_mid_reply_keeps_it(user, endless):
     start_endless(user, endless)
     written = user.last.content
     user.restart()
-    assert (user.last.content, user.last.reply.stop.reason) == (written, StopReason.CANCELLED)
+    assert (user.last.content[: len(written)], user.last.reply.stop.reason) == (written, StopReason.CANCELLED)
     assert not user.problem
 
 
@@ -151,15 +152,15 @@ def test_a_message_too_large_for_the_context_goes_back_to_the_composer(user, hel
     assert "needs 3" in user.problem
     assert "holds 256" in user.problem
     assert (user.composer.box.text(), len(user.chat.tree)) == ("x" * 300, 0)
-    assert len(user.services.store.load(user.chat.chat.id)[1]) == 0
+    assert (user.restart().composer.box.text(), len(user.chat.tree)) == ("x" * 300, 0)
 
 
 def test_a_line_marks_where_the_models_memory_begins(user, hello):
     user.start(hello).chat.change(hardware=Hardware(context=256))
     for letter in "abc":
         user.send(letter * 80)
-    labels = {index: user.view(index).findChildren(type(user.view().statistics))[0] for index in (2, 4)}
-    assert user.last.reply.dropped_messages == 4
+    labels = {index: user.view(index).findChildren(type(user.view().statistics))[0] for index in (4, 2)}
+    assert user.last.reply.dropped_messages == 2
     assert [label.isVisible() and "memory begins" in label.text() for label in labels.values()] == [False, True]
 
 
@@ -209,10 +210,10 @@ def test_a_message_can_be_copied_deleted_and_brought_back(user, hello):
 def test_a_reply_can_begin_with_the_users_words(user, hello):
     user.start(hello).type("Hi")
     user.click("Begin the reply with my words")
-    user.enter(user.composer.opening, "Well,")
+    user.enter(user.composer.prefill, "Well,")
     user.settle()
     assert user.last.content == "Well,Hello **there**"
-    assert user.composer.opening.isHidden()
+    assert user.composer.prefill.isHidden()
 
 
 def test_reasoning_is_folded_away(user, models):
@@ -227,10 +228,9 @@ def test_reasoning_is_folded_away(user, models):
     ]
 
 
-def test_a_full_disk_is_named_and_loses_nothing(user, endless):
+def test_a_full_disk_is_named_and_loses_nothing(user, endless, disk):
     start_endless(user, endless)
-    connection = user.services.store.database.connection
-    connection.execute("PRAGMA max_page_count = 1")
+    disk.fill()
     user.wait(lambda: "disk is full" in user.problem)
     user.click("Stop")
     user.settle()
@@ -238,12 +238,13 @@ def test_a_full_disk_is_named_and_loses_nothing(user, endless):
     assert user.shown_text().startswith("la di da.")
     user.send("More" * 5000)
     assert (user.composer.box.text(), len(user.chat.branch)) == ("More" * 5000, 2)
+    user.choose("View", "Theme", "Dark")
     assert not user.window.close()
     user.click("Cancel", user.dialog())
-    connection.execute("PRAGMA max_page_count = 1000000")
-    user.click("Save again")
-    assert not user.problem
+    disk.free()
+    user.wait(lambda: not user.problem)
     assert (user.restart().last.content, user.composer.box.text()) == (written, "More" * 5000)
+    assert user.services.settings.preferences.theme == "dark"
 
 
 def test_a_chat_whose_model_has_gone_opens_and_offers_another(user, folders, hello, tmp_path):

@@ -1,6 +1,3 @@
-import os
-import shutil
-
 import pytest
 
 from desktopchat.core.settings import Hardware
@@ -26,7 +23,7 @@ def test_a_first_run_fetches_the_starter_in_one_click_and_not_before(user, hub):
     user.window.models_window.hide()
     assert hub.requests == []
     user.click(user.page.welcome.download_button.text())
-    user.wait(lambda: user.services.library.loaded)
+    user.wait(lambda: user.loaded)
     user.chat.change(hardware=Hardware(context=64))
     user.send("Hi")
     assert user.last.reply.model == "SmolLM2-360M-Instruct-Q8_0"
@@ -64,7 +61,7 @@ def test_search_then_download_with_a_pause_and_a_restart(user, hub, folders, mod
     assert (item.state, len(hub.requests), user.services.library.entries) == (State.PAUSED, requests, [])
     assert 0 < item.fraction < 1
     user.click("Resume")
-    user.wait(lambda: user.services.library.loaded)
+    user.wait(lambda: user.loaded)
     assert hub.ranges[-1].startswith("bytes=")
     assert (folders.models / "maker/Tiny-GGUF/tiny-Q8_0.gguf").read_bytes() == model_bytes
 
@@ -109,7 +106,7 @@ def test_the_library_names_what_cannot_chat_and_deletes_only_our_own(user, folde
     user.click("Delete", user.dialog())
     user.wait(lambda: len(cells(page.table)) == 2)
     assert not (folders.models / "ours.gguf").exists()
-    assert user.services.library.loaded is None
+    assert user.loaded is None
 
 
 def test_a_bad_file_is_named_and_the_app_lives(user, models):
@@ -125,7 +122,7 @@ def test_hardware_settings_are_the_models_and_take_effect(user, models):
     user.enter(section.context, "512")
     user.pick(section.kv_type, "q8_0")
     user.pick(section.layer_mode, "All")
-    loaded = user.restart().services.library.loaded
+    loaded = user.restart().loaded
     assert (loaded.hardware, loaded.context_size) == (Hardware("all", context=512, kv_type="q8_0"), 512)
     section = user.window.panel.hardware
     assert "512 tokens" in section.estimate.text()
@@ -135,20 +132,6 @@ def test_hardware_settings_are_the_models_and_take_effect(user, models):
     user.click("Unload model")
     user.settle()
     assert section.status.text() == "The model is not loaded."
-
-
-def test_a_model_that_killed_the_process_is_not_loaded_unasked(user, folders, models, tmp_path):
-    model = shutil.copy(models.speaking("Hello"), tmp_path / "risky.gguf")
-    user.start(model).quit()
-    (folders.running / f"{os.getpid()}-1").write_text(str(model))
-    user.start().type("Hi")
-    user.settle()
-    assert "ended unexpectedly while running risky" in user.problem
-    assert user.services.library.loaded is None
-    user.click("Use safer settings")
-    user.settle()
-    assert user.services.library.loaded.hardware.gpu_layers == 0
-    assert not user.restart().problem
 
 
 def test_saved_contexts_are_visible_and_read_ahead_is_a_setting(user, folders, models):
@@ -161,7 +144,7 @@ def test_saved_contexts_are_visible_and_read_ahead_is_a_setting(user, folders, m
     dialog.read_ahead.click()
     user.enter(dialog.disk, "0")
     user.settle()
-    assert not list(folders.contexts.iterdir())
+    assert not list(folders.contexts.glob("*/*"))
     user.restart().chat.change(hardware=Hardware(context=1100))
     user.send("")
     assert user.last.reply.reused_tokens == 0

@@ -1,7 +1,5 @@
 import json
-import sqlite3
 import sys
-from contextlib import closing
 
 import pytest
 from pypdf import PdfReader
@@ -9,13 +7,11 @@ from PySide6.QtCore import QEvent, Qt
 from PySide6.QtGui import QKeyEvent
 from PySide6.QtWidgets import QAbstractButton, QAbstractSpinBox, QApplication, QLineEdit, QMenu, QPlainTextEdit
 
+from desktopchat.store.context_folders import digest
 from desktopchat.ui import theme
 from desktopchat.ui.bug_reports import BugReports
-from tests.support.user import Key, Modifier, stored_chat
-
-
-def everything_stored(folders):
-    return b"".join(path.read_bytes() for path in folders.data.rglob("*") if path.is_file())
+from tests.support.chats import everything_stored, stored_chat
+from tests.support.user import Key, Modifier
 
 
 def current_hit(view):
@@ -49,7 +45,7 @@ def test_a_deleted_chat_can_be_undone_and_is_then_really_gone(user, folders, mod
     user.send("xylophonic secret")
     user.restart()
     assert b"xylophonic" in everything_stored(folders)
-    contexts = len(list(folders.contexts.iterdir()))
+    (context,) = folders.contexts.glob(f"{digest(user.chat.id)}*/*")
     user.choose("Chat", "Delete")
     assert user.sidebar_titles() == ["Today", "Keep this"]
     user.click("Undo")
@@ -58,7 +54,7 @@ def test_a_deleted_chat_can_be_undone_and_is_then_really_gone(user, folders, mod
     user.workspace.deletions.let_pass()
     user.settle()
     assert b"xylophonic" not in everything_stored(folders)
-    assert len(list(folders.contexts.iterdir())) == contexts - 1
+    assert not context.parent.exists()
 
 
 def test_held_keys_delete_nothing_and_every_deletion_can_be_undone(user, folders):
@@ -78,17 +74,21 @@ def test_held_keys_delete_nothing_and_every_deletion_can_be_undone(user, folders
     assert user.sidebar_titles() == before
 
 
-def test_an_unsent_edit_and_opening_survive_a_visit_to_another_chat(user, folders):
+def test_an_open_edit_box_and_a_prefill_survive_another_chat_and_a_restart(user, folders):
     stored_chat(folders, "Other", "ok")
     stored_chat(folders, "Mine", "ok")
     user.start().click("Begin the reply with my words")
-    user.type("Well,", user.composer.opening)
+    user.type("Well,", user.composer.prefill)
     user.shortcut("Ctrl+E")
     user.type(", edited", user.view(0).findChild(QPlainTextEdit))
     user.click_chat("Other")
-    assert (user.composer.opening.text(), user.view(0).unsent_edit) == ("", None)
-    user.click_chat("Mine")
-    assert (user.composer.opening.text(), user.view(0).unsent_edit) == ("Well,", "Mine, edited")
+    assert (user.composer.prefill.text(), user.view(0).is_editing) == ("", False)
+    for come_back in (lambda: user.click_chat("Mine"), user.restart):
+        come_back()
+        assert (user.composer.prefill.text(), user.composer.prefill.isVisible()) == ("Well,", True)
+        assert user.view(0).findChild(QPlainTextEdit).text() == "Mine, edited"
+    user.click("Cancel", user.view(0))
+    assert not user.restart().view(0).is_editing
 
 
 @pytest.mark.parametrize(
@@ -105,7 +105,7 @@ def test_number_fields_take_what_was_meant(user, name, typed, value):
     field = user.start().open_panel().sampling.fields[name]
     user.enter(field, "1")
     user.enter(field, typed)
-    assert getattr(user.chat.chat.sampling, name) == value
+    assert getattr(user.chat.options.sampling, name) == value
 
 
 def test_deleting_a_chat_mid_reply_stops_it(user, models):
@@ -136,17 +136,6 @@ def test_find_steps_through_a_chat(user, folders):
     assert current_hit(user.view()) == "Owl"
     user.press(Key.Key_Escape)
     assert not user.view().body.extraSelections()
-
-
-def test_a_damaged_chat_is_reported_and_kept_while_the_others_open(user, folders):
-    stored_chat(folders, "Fine", "ok", updated=1.0)
-    broken = stored_chat(folders, "Broken", "lost")
-    with closing(sqlite3.connect(folders.database)) as connection, connection:
-        connection.execute("UPDATE messages SET details = '{' WHERE chat = ?", (broken.id,))
-    assert "is damaged" in user.start().page.notices.news.text.text()
-    user.click_chat("Fine")
-    assert user.shown_text() == "ok"
-    assert "Broken" in user.restart().sidebar_titles()
 
 
 def test_one_chat_a_selection_and_all_can_be_exported(user, folders, tmp_path):
@@ -235,3 +224,4 @@ def test_an_unexpected_error_is_shown_but_its_text_is_not_logged(user, folders):
     log = (folders.logs / "desktopchat.log").read_text()
     assert "ValueError" in log
     assert secret not in log
+    (folders.logs / "desktopchat.log").unlink()

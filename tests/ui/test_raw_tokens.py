@@ -8,8 +8,9 @@ from PySide6.QtWidgets import QApplication, QToolTip
 
 from desktopchat.core.settings import Hardware, Sampling
 from desktopchat.ui.tokens.markers import MarkerPicker
+from tests.support.chats import stored_chat
 from tests.support.driver import GREEDY
-from tests.support.user import Key, Modifier, stored_chat
+from tests.support.user import Key, Modifier
 
 OWL, EOT = [9468, 99, 231], 128009
 
@@ -109,11 +110,11 @@ def test_an_alternative_branches_the_reply(user, smollm):
     user.send("What is the capital of France?")
     first, page = user.last, raw_page(user)
     user.press(Key.Key_Right, page.view)
-    odds = page.view.trace.odds[1]
+    odds = page.view.trace.probabilities[1]
     user.click(page.inspector.alternatives[1].text())
     user.settle()
     assert user.last.reply.token_ids[:2] == (first.reply.token_ids[0], odds.likeliest_ids[1])
-    assert page.view.trace.odds[1].probability == odds.likeliest_probabilities[1]
+    assert page.view.trace.probabilities[1].probability == odds.likeliest_probabilities[1]
     assert user.chat.tree.sibling_ids(first.id) == [first.id, user.last.id]
 
 
@@ -192,7 +193,7 @@ def test_turns_stop_texts_and_grammar_from_the_panel(user, models):
     user.send("Hi")
     assert [(each.speaker, each.content) for each in user.chat.branch[1:]] == [("", "12"), ("Alice", "12")]
     user.enter(panel.steering.stop_texts.entry, "\\n1")
-    assert user.chat.chat.stop_texts == ("\n1",)
+    assert user.chat.options.stop_texts == ("\n1",)
     user.type("root ::= oops", panel.steering.grammar)
     user.send("Again")
     assert "The grammar is not valid" in user.last.reply.stop.text

@@ -9,8 +9,9 @@ from desktopchat.core.settings import Hardware
 from desktopchat.markup.stream import MarkdownStream
 from desktopchat.ui import theme
 from desktopchat.ui.transcript.document import DocumentWriter
+from tests.support.chats import stored_chat
 from tests.support.markdown import chunked_texts
-from tests.support.user import Key, stored_chat
+from tests.support.user import Key
 
 
 @pytest.fixture

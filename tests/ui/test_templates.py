@@ -126,6 +126,6 @@ def test_system_prompts_from_files_presets_and_defaults(user, llama_2, tmp_path)
     user.send("Two")
     assert "<<SYS>>\nChanged mid-chat.\n<</SYS>>\n\nOne" in prompt_of_last(user)
     user.restart().pick(user.window.panel.system_prompt.presets, "Brief")
-    assert user.chat.chat.system_prompt == "Be\nbrief."
+    assert user.chat.options.system_prompt == "Be\nbrief."
     user.click("New chat")
     assert user.window.panel.system_prompt.text.text() == "Be\nbrief."

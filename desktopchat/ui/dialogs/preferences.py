@@ -59,17 +59,17 @@ class PreferencesDialog(QDialog):
         self._after(lambda: None)
 
     def _change_budgets(self) -> None:
-        settings = self._services.settings
-        settings.change(context_memory_mb=self.memory.number(), context_disk_mb=self.disk.number())
-        self._after(lambda: self._services.contexts.set_budgets(settings.preferences))
+        service = self._services.chats
+        self._services.settings.change(context_memory_mb=self.memory.number(), context_disk_mb=self.disk.number())
+        self._after(lambda: service.contexts.trim(service.settings.preferences.context_disk_mb * 1_000_000))
 
     def _clear(self) -> None:
-        self._after(self._services.contexts.clear)
+        self._after(self._services.chats.contexts.clear)
 
     def _after(self, work: Callable[[], None]) -> None:
         def measure() -> tuple[int, int]:
             work()
-            return self._services.contexts.usage()
+            return self._services.chats.pool.measure_cache(), self._services.chats.contexts.usage()
 
         def show(usage: tuple[int, int]) -> None:
             self.usage.setText(f"Now {format_bytes(usage[0])} in memory and {format_bytes(usage[1])} on disk")

@@ -8,10 +8,12 @@ from typing import Any
 from PySide6.QtCore import QSignalBlocker, QSize, Qt, QTimer
 from PySide6.QtWidgets import QCheckBox, QDialog, QGridLayout, QSplitter, QStackedWidget, QWidget
 
+from desktopchat.backends.queueing import Job
 from desktopchat.core.chat import Message
-from desktopchat.core.errors import AppError, TemplateError
+from desktopchat.core.errors import AppError, TemplateError, as_app_error
 from desktopchat.core.events import Checked, Event, Previewed
 from desktopchat.core.files import replacing, safe_file_name
+from desktopchat.core.pipe import Work
 from desktopchat.core.settings import OWN_TEMPLATE, Template, TemplateForm
 from desktopchat.core.tokens import Trace
 from desktopchat.core.units import counted
@@ -25,13 +27,11 @@ from desktopchat.ui.notices import Notice
 from desktopchat.ui.tokens.token_view import TokenView
 from desktopchat.ui.widgets import Action, Button, ElidedLabel, Segments, column, frame, label, row
 from desktopchat.viewmodels.conversation import Conversation
-from desktopchat.viewmodels.tasks import as_app_error
-from desktopchat.viewmodels.worker import Job, Work
 
 _SAMPLE = (
-    Message("user", "Hello!"),
-    Message("assistant", "Hi. How can I help?"),
-    Message("user", "Why is the sky blue?"),
+    Message.of("user", "Hello!"),
+    Message.of("assistant", "Hi. How can I help?"),
+    Message.of("user", "Why is the sky blue?"),
 )
 _ROLES = ("system", "user", "assistant")
 _TYPING_PAUSE_MS = 250
@@ -44,10 +44,10 @@ class TemplateEditor(QDialog):
         self.setWindowTitle("Template editor")
         self._conversation = conversation
         self._own = Template(
-            OWN_TEMPLATE, conversation.outlook.file.template_source if conversation.outlook.file else ""
+            OWN_TEMPLATE, conversation.preview.file.template_source if conversation.preview.file else ""
         )
         self._edits = {template.name: template for template in conversation.model_settings.custom_templates}
-        if given := conversation.chat.template:
+        if given := conversation.options.template:
             self._keep(given)
         self._as_opened = dict(self._edits)
         self._name = given.name if given else conversation.model_settings.template
@@ -76,7 +76,7 @@ class TemplateEditor(QDialog):
         halves.addWidget(frame(column(heading, (self.preview, 1))))
         halves.setSizes([550, 450])
         self.save_button = Button("Save and use", self._save, "primary")
-        model = ElidedLabel(f"For {conversation.services.library.name_of(conversation.chat.model)}", "caption")
+        model = ElidedLabel(f"For {conversation.services.library.name_of(conversation.options.model)}", "caption")
         buttons = row((model, 1), Button("Cancel", self.reject), self.save_button)
         self.setLayout(column(tools, (halves, 1), self.notice, buttons, spacing=12, margins=16))
         self.resize(QSize(1040, 640).boundedTo(parent.window().size()))
@@ -230,12 +230,12 @@ class TemplateEditor(QDialog):
 
         request = self._conversation.next_request()
         # Without a source there is nothing to try, so the preview shows the guess that would be used.
-        chat = replace(request.chat, template=self.template if self.template.source.strip() else None, raw=False)
+        options = replace(request.options, template=self.template if self.template.source.strip() else None, raw=False)
         settings = replace(request.settings, template=OWN_TEMPLATE, custom_templates=())
         messages = request.messages if self._conversation.branch else _SAMPLE
-        request = replace(request, chat=chat, settings=settings, messages=messages)
-        job = self._job = Job(Work.PREVIEW, request, on_event, on_end, slot="editor")
-        self._conversation.services.worker.submit(job)
+        request = replace(request, options=options, settings=settings, messages=messages)
+        job = self._job = Job(Work.PREVIEW, request, slot="editor")
+        self._conversation.services.run_job(job, on_event, on_end)
 
     def _show_prompt(self, trace: Trace, count: str) -> None:
         top = None if self.preview.is_at_end else self.preview.first_visible

@@ -35,7 +35,7 @@ class HardwareSection(Section):
         for choice in (self.layer_mode, self.kv_type, self.flash):
             choice.setFixedWidth(self.context.sizeHint().width())
         self.experts = QCheckBox("Keep MoE experts on the CPU")
-        self.unload = Button("Unload model", self.services.library.unload)
+        self.unload = Button("Unload model", lambda: self.services.library.unload(self.conversation.options.model))
         self._reset = IconButton(
             "retry", "Back to automatic", lambda: self.conversation.change_model_settings(hardware=Hardware())
         )
@@ -69,9 +69,9 @@ class HardwareSection(Section):
         self.experts.clicked.connect(lambda on: self._change(experts_on_cpu=on))
 
     def refresh(self) -> None:
-        library, hardware, file = self.services.library, self.conversation.hardware, self.conversation.outlook.file
+        library, hardware, file = self.services.library, self.conversation.hardware, self.conversation.preview.file
         gpus = library.machine.gpus if library.machine else ()
-        self.setEnabled(bool(self.conversation.chat.model))
+        self.setEnabled(bool(self.conversation.options.model))
         show_text(self.status, self._status(library.machine))
         self.device.set_options(
             [("Automatic device", None), *((f"{g.description}, {format_bytes(g.free)} free", g.name) for g in gpus)]
@@ -89,7 +89,7 @@ class HardwareSection(Section):
         self.flash.show_value(hardware.flash_attention)
         self.experts.setChecked(hardware.experts_on_cpu)
         self.experts.setVisible(bool(file and any(file.expert_bytes)))
-        self.unload.setEnabled(library.loaded is not None and not self.conversation.is_busy)
+        self.unload.setEnabled(self.conversation.options.model in library.loaded and not self.conversation.is_busy)
         self._reset.setVisible(hardware != Hardware())
         if not self.layers.isSliderDown():
             plan = self._show_estimate(hardware)
@@ -100,9 +100,15 @@ class HardwareSection(Section):
                 )
 
     def _status(self, machine: Machine | None) -> str:
-        loaded = self.services.library.loaded
-        if not loaded or loaded.path != self.conversation.chat.model:
-            return "The model is not loaded."
+        library = self.services.library
+        others = library.loaded
+        loaded = others.pop(self.conversation.options.model, None)
+        sizes = [
+            f"{library.name_of(path)} ({format_bytes(it.gpu_bytes + it.ram_bytes)})" for path, it in others.items()
+        ]
+        also = f"Other loaded models: {', '.join(sizes)}." * bool(sizes)
+        if not loaded:
+            return f"The model is not loaded.\n{also}".strip()
         memory = [
             f"{format_bytes(size)} {place}"
             for size, place in ((loaded.gpu_bytes, "on the GPU"), (loaded.ram_bytes, "of RAM"))
@@ -110,11 +116,11 @@ class HardwareSection(Section):
         ]
         placed = f"{loaded.backend}: {loaded.gpu_layers} of {loaded.layers} layers offloaded."
         lines = [placed if loaded.gpu_layers or not loaded.note else "", f"Using {' and '.join(memory)}.", loaded.note]
-        return "\n".join(filter(None, [*lines, _GPU_ADVICE if machine and not machine.gpus else ""]))
+        return "\n".join(filter(None, [*lines, _GPU_ADVICE if machine and not machine.gpus else "", also]))
 
     def _show_estimate(self, hardware: Hardware) -> placement.Plan | None:
-        library, file = self.services.library, self.conversation.outlook.file
-        footprint, machine = library.footprints.get(self.conversation.chat.model), library.machine
+        library, file = self.services.library, self.conversation.preview.file
+        footprint, machine = library.footprints.get(self.conversation.options.model), library.machine
         if not (file and footprint and machine):
             self.estimate.hide()
             return None

@@ -25,7 +25,7 @@ class Panel(QScrollArea):
         workspace.current_changed.connect(self._forget_typing)
         for signal in (
             workspace.shown.chat_changed,
-            workspace.shown.outlook_changed,
+            workspace.shown.preview_changed,
             workspace.services.library.engine_changed,
         ):
             signal.connect(self.refresh)

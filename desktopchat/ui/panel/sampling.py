@@ -39,14 +39,14 @@ class SamplingSection(Section):
         )
 
     def refresh(self) -> None:
-        chosen, file = self.conversation.chat.sampling, self.conversation.outlook.file
+        chosen, file = self.conversation.options.sampling, self.conversation.preview.file
         effective = chosen.over(file.sampling if file else DEFAULT_SAMPLING)
         for name, field in self.fields.items():
             field.show_value(getattr(effective, name))
         self._reset.setVisible(chosen != Sampling())
 
     def _change(self, name: str, value: Any) -> None:
-        self.conversation.change(sampling=replace(self.conversation.chat.sampling, **{name: value}))
+        self.conversation.change(sampling=replace(self.conversation.options.sampling, **{name: value}))
 
 
 class SteeringSection(Section):
@@ -67,10 +67,10 @@ class SteeringSection(Section):
         self.grammar.textChanged.connect(lambda: self.conversation.change(grammar=self.grammar.text()))
 
     def refresh(self) -> None:
-        chat = self.conversation.chat
-        self.stop_texts.show_texts(chat.stop_texts)
-        self.turn_limit.show_value(chat.turn_limit)
-        self.grammar.show_text(chat.grammar)
+        options = self.conversation.options
+        self.stop_texts.show_texts(options.stop_texts)
+        self.turn_limit.show_value(options.turn_limit)
+        self.grammar.show_text(options.grammar)
 
     def _fill_menu(self, menu: QMenu) -> None:
         add_action(menu, "JSON", lambda: self.conversation.change(grammar=(RESOURCES / "json.gbnf").read_text("utf-8")))

@@ -31,12 +31,12 @@ class Section(QWidget):
         self.setLayout(column(heading, *items, spacing=6))
 
     def load_text(self, title: str, field: str) -> None:
-        """Asks for a text file, and makes it this field of the chat."""
-        chat_id = self.conversation.chat.id
+        """Asks for a text file, and makes it this option of the chat."""
+        chat_id = self.conversation.id
 
         def read(path: Path) -> None:
             self.services.tasks.run(
-                lambda: read_text(path).strip(), lambda text: self.workspace.change_chats([chat_id], **{field: text})
+                lambda: read_text(path).strip(), lambda text: self.workspace.change_options(chat_id, **{field: text})
             )
 
         files.choose_one(self, title, read)

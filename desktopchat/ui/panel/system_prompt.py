@@ -24,20 +24,20 @@ class SystemPromptSection(Section):
         return self.services.settings.preferences.system_presets
 
     def refresh(self) -> None:
-        self.setVisible(not self.conversation.chat.raw)
-        self.text.show_text(self.conversation.chat.system_prompt)
+        self.setVisible(not self.conversation.options.raw)
+        self.text.show_text(self.conversation.options.system_prompt)
         self.presets.set_options((name, name) for name in sorted(self._presets, key=str.casefold))
         self.presets.show_value(self._current_preset())
         self.presets.setVisible(bool(self._presets))
 
     def _current_preset(self) -> str | None:
         return next(
-            (name for name, text in self._presets.items() if text == self.conversation.chat.system_prompt), None
+            (name for name, text in self._presets.items() if text == self.conversation.options.system_prompt), None
         )
 
     def _fill_menu(self, menu: QMenu) -> None:
         conversation, settings = self.conversation, self.services.settings
-        text, preset = conversation.chat.system_prompt, self._current_preset()
+        text, preset = conversation.options.system_prompt, self._current_preset()
 
         def save(name: str) -> None:
             settings.change(system_presets=self._presets | {name: text})
@@ -55,7 +55,7 @@ class SystemPromptSection(Section):
             menu,
             "Default for new chats with this model",
             lambda: conversation.change_model_settings(system_prompt="" if is_default else text),
-            bool(conversation.chat.model),
+            bool(conversation.options.model),
         )
         default.setCheckable(True)
         default.setChecked(is_default)

@@ -38,34 +38,29 @@ class TemplateSection(Section):
 
     def refresh(self) -> None:
         conversation = self.conversation
-        chat, settings, checked = conversation.chat, conversation.model_settings, conversation.outlook.checked
-        self.setEnabled(bool(chat.model))
-        self.mode.show_value(chat.raw)
-        self._template_row.setVisible(not chat.raw)
+        own, settings, checked = conversation.options, conversation.model_settings, conversation.preview.checked
+        self.setEnabled(bool(own.model))
+        self.mode.show_value(own.raw)
+        self._template_row.setVisible(not own.raw)
         labels = catalogue.labels(settings)
-        if (
-            checked
-            and settings.template == OWN_TEMPLATE
-            and not chat.template
-            and checked.template.name != OWN_TEMPLATE
-        ):
+        if checked and settings.template == OWN_TEMPLATE and not own.template and checked.template.name != OWN_TEMPLATE:
             labels[OWN_TEMPLATE] = f"Guessed: {checked.template.name}"
         options: list[tuple[str, object]] = [(text, name) for name, text in labels.items()]
-        self.picker.set_options(options + ([(f"{chat.template.name} (this chat)", None)] if chat.template else []))
-        self.picker.show_value(None if chat.template else settings.template)
+        self.picker.set_options(options + ([(f"{own.template.name} (this chat)", None)] if own.template else []))
+        self.picker.show_value(None if own.template else settings.template)
         notes = (
             [("Repaired: " if finding.repaired else "") + finding.message for finding in checked.findings]
             if checked
             else []
         )
         notes += [f"Also stops at the text {visible(text)}" for text in checked.stop_texts] if checked else []
-        show_text(self.findings, "" if chat.raw else "\n".join(notes))
-        choices = checked.thinking_options if checked and not chat.raw else ()
+        show_text(self.findings, "" if own.raw else "\n".join(notes))
+        choices = checked.thinking_options if checked and not own.raw else ()
         self._thinking_row.setVisible(bool(choices))
         self.thinking.set_options(
             [("Default", ""), *((choice.replace("_", " ").capitalize(), choice) for choice in choices)]
         )
-        self.thinking.show_value(chat.thinking if chat.thinking in choices else "")
+        self.thinking.show_value(own.thinking if own.thinking in choices else "")
         self._stop_ids = list(checked.stop_ids) if checked else []
         self.stop_ids.show_texts(
             [f"{visible(name)}  ({token})" for token, name in checked.stop_ids.items()] if checked else []
@@ -79,11 +74,11 @@ class TemplateSection(Section):
             self.conversation.change_model_settings(template=name)
 
     def _pick_stop_token(self) -> None:
-        if checked := self.conversation.outlook.checked:
+        if checked := self.conversation.preview.checked:
             MarkerPicker(checked.markers, self._pick, lambda name: self._set_stop(checked.markers[name], True))
 
     def _add_typed(self, token: int | None) -> None:
-        checked = self.conversation.outlook.checked
+        checked = self.conversation.preview.checked
         self.new_stop_id.show_value(None)
         if token is not None and checked and token >= checked.vocabulary_size:
             self.conversation.refuse(f"This model has no token {token}: its ids end at {checked.vocabulary_size - 1}.")

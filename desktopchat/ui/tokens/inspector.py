@@ -44,8 +44,12 @@ class Inspector(QFrame):
         self.name.setText("" if position is None else wording.quoted(trace.spellings[trace.ids[position]]))
         for index, line in enumerate(self.facts):
             line.setText(facts[index] if index < len(facts) else "")
-        odds = None if position is None else trace.odds_at(position)
-        choices = list(zip(odds.likeliest_ids, odds.likeliest_probabilities, strict=False)) if odds else []
+        probabilities = None if position is None else trace.probabilities_at(position)
+        choices = (
+            list(zip(probabilities.likeliest_ids, probabilities.likeliest_probabilities, strict=False))
+            if probabilities
+            else []
+        )
         self._ids = [token for token, _ in choices]
         self._hint.setVisible(not choices)
         for index, button in enumerate(self.alternatives):

@@ -8,7 +8,7 @@ from PySide6.QtGui import QColor, QShowEvent
 from PySide6.QtWidgets import QMenu, QWidget
 
 from desktopchat.core.chat import Message, StopReason
-from desktopchat.core.tokens import Kind, Origin, Trace
+from desktopchat.core.tokens import GAP, Kind, Origin, Trace
 from desktopchat.ui import theme
 from desktopchat.ui.fields import Choice
 from desktopchat.ui.notices import announce
@@ -139,27 +139,28 @@ class RawPage(QWidget):
 
     def _show_trace(self) -> None:
         conversation, message = self._conversation, self._reply
-        preview = conversation.outlook.preview
+        preview = conversation.preview.prompt
         if message and message.reply:
-            is_shown = (message.id, len(message.reply.token_ids)) == (self._shown, len(self.view.trace.odds))
-            trace = (
-                self.view.trace if is_shown and message.id != conversation.live_id else conversation.trace(message.id)
-            )
+            # A deletion leaves a gap in it.
+            wanted = (message.id, len(message.reply.token_ids), len(conversation.tree))
+            is_shown = wanted == self._shown and self.view.trace.ids and message.id != conversation.live_id
+            trace, self._shown = self.view.trace if is_shown else conversation.trace(message.id), wanted
         else:
-            trace = preview.trace if preview else Trace()
-        self._shown = message and message.id
-        is_stuck = conversation.outlook.problem or (preview and not preview.trace.ids)
+            trace, self._shown = preview.trace if preview else Trace(), None
+        is_stuck = conversation.preview.problem or (preview and not preview.trace.ids)
         self.view.setPlaceholderText(
             "There is no prompt to show." if is_stuck else "The prompt appears once the model has loaded."
         )
         is_new = trace is not self.view.trace and trace != self.view.trace
-        if is_new or (message and message.id == conversation.live_id):
+        if is_new or trace is self.view.trace:
             self.view.show_trace(trace)
+        if is_new:
+            self._write_legend()
         if is_new and trace.ids:
             self.view.go_to(min(trace.prompt_length, len(trace.ids) - 1))
             self.view.scroll_to(None)
         elif (
-            trace.odds
+            trace.probabilities
             and self.view.is_at_end
             and not self.view.hasFocus()
             and self.view.current == trace.prompt_length - 1
@@ -175,11 +176,11 @@ class RawPage(QWidget):
             last = len(trace.ids) - 1
             if reply.stop.reason in (StopReason.EOG, StopReason.STOP_TEXT):
                 marks[last] = "The reply stopped here."
-            if asks_speed:
-                marks[min(reply.matched_tokens, last)] = "The first token that was not in the cache."
+            if (uncached := captions.first_uncached(reply, trace) if asks_speed else None) is not None:
+                marks[uncached] = "The first token that was not in the cache."
             self.answer.setText(captions.why_slow(reply, trace) if asks_speed else captions.why_stopped(reply))
             if jump:
-                self.view.go_to(min(reply.matched_tokens, last) if asks_speed else last)
+                self.view.go_to(last if uncached is None else uncached)
                 self.view.centerCursor()
         self.view.set_marks(marks)
 
@@ -207,13 +208,18 @@ class RawPage(QWidget):
             padded = f" {text} ".replace(" ", "&nbsp;")
             return f"<span style='background:{fill}; color:{theme.colours().text}'>{padded}</span>"
 
+        # The rare ones are explained only where they occur.
+        gaps = self.view.trace.ids.count(GAP)
+        is_untraced = self.view.trace.origins.count(Origin.UNTRACED) > gaps
         if self.view.show_heat:
             swatches = [swatch(f"{chance:.0%}", heat_colour(chance)) for chance in (1, 0.75, 0.5, 0.25, 0)]
         else:
-            swatches = [swatch(name, origin_colour(origin)) for origin, name in wording.ORIGIN_NAMES.items()]
+            origins = [each for each in Origin if each is not Origin.UNTRACED or is_untraced]
+            swatches = [swatch(wording.ORIGIN_NAMES[origin], origin_colour(origin)) for origin in origins]
         names = wording.KIND_NAMES | {Kind.END: "end"}
         signs = [
             f"<span style='color:{kind_colour(kind)}'>{sign}</span>&nbsp;{names[kind]}"
             for kind, sign in wording.SIGNS.items()
+            if gaps or kind is not Kind.GAP
         ]
         self._legend.setText(" ".join(swatches) + " &nbsp; " + " &nbsp;".join(signs).replace("-", "‑"))

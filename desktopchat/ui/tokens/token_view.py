@@ -23,7 +23,7 @@ from PySide6.QtGui import (
 )
 from PySide6.QtWidgets import QPlainTextEdit, QToolTip
 
-from desktopchat.core.tokens import Kind, Origin, Trace
+from desktopchat.core.tokens import GAP, Kind, Origin, Trace
 from desktopchat.ui import theme
 from desktopchat.ui.fields import utf16_length
 from desktopchat.ui.tokens import wording
@@ -36,6 +36,7 @@ _ORIGIN_COLOURS = {
     Origin.USER: "name",
     Origin.EARLIER_REPLY: "faint",
     Origin.GENERATED: "string",
+    Origin.UNTRACED: "keyword",
 }
 _KIND_COLOURS = {
     Kind.BOS: "name",
@@ -43,6 +44,7 @@ _KIND_COLOURS = {
     Kind.CONTROL: "keyword",
     Kind.USER_DEFINED: "number",
     Kind.BYTE: "muted",
+    Kind.GAP: "muted",
 }
 _HEAT_STEPS = 8
 
@@ -188,8 +190,8 @@ class TokenView(QPlainTextEdit):
         trace = self.trace
         lines = [wording.quoted(trace.spellings[trace.ids[position]]), *wording.facts(trace, position)]
         lines += [self._marks[position]] if position in self._marks else []
-        if odds := trace.odds_at(position):
-            likeliest = zip(odds.likeliest_ids, odds.likeliest_probabilities, strict=False)
+        if probabilities := trace.probabilities_at(position):
+            likeliest = zip(probabilities.likeliest_ids, probabilities.likeliest_probabilities, strict=False)
             lines += [
                 "",
                 *(f"{wording.percent(p)}\t{wording.quoted(trace.spellings[token])}" for token, p in likeliest),
@@ -219,23 +221,25 @@ class TokenView(QPlainTextEdit):
     def paintEvent(self, event: QPaintEvent) -> None:
         trace, colours, current = self.trace, theme.colours(), self.current if self.hasFocus() else None
         prompt_length = trace.prompt_length
-        fills: dict[Origin | float, list[QRectF]] = defaultdict(list)
+        by_origin: dict[Origin, list[QRectF]] = defaultdict(list)
+        by_probability: dict[float, list[QRectF]] = defaultdict(list)
         edges, chips, outlined = [], [], []
         for position, rect in self._cells(event.rect(), merged=not (self.show_boundaries or self.show_heat)):
             if (kind := trace.spellings[trace.ids[position]].kind) is not Kind.TEXT:
                 chips.append((kind, rect))
             elif not self.show_heat:
-                fills[Origin(trace.origins[position])].append(rect)
-            if self.show_heat and position >= prompt_length and (odds := trace.odds_at(position)):
-                fills[-round(odds.probability, 1) - 1].append(rect)
+                by_origin[Origin(trace.origins[position])].append(rect)
+            if self.show_heat and position >= prompt_length and (probabilities := trace.probabilities_at(position)):
+                by_probability[round(probabilities.probability, 1)].append(rect)
             if self.show_boundaries and kind is Kind.TEXT:
                 edges.append(QRectF(rect.right() - 0.5, rect.top() + 1, 1, rect.height() - 2))
             if position in self._marks or position == current:
                 outlined.append((position == current, rect))
         with QPainter(self.viewport()) as painter:
             painter.setPen(Qt.PenStyle.NoPen)
-            for key, rects in fills.items():
-                if colour := origin_colour(key) if isinstance(key, Origin) else heat_colour(-key - 1):
+            fills = [(origin_colour(origin), rects) for origin, rects in by_origin.items()]
+            for colour, rects in fills + [(heat_colour(chance), rects) for chance, rects in by_probability.items()]:
+                if colour:
                     painter.setBrush(colour)
                     painter.drawRects(rects)
             painter.setBrush(QColor(colours.faint))
@@ -262,7 +266,8 @@ class TokenView(QPlainTextEdit):
     def _copied(self, form: str, span: range) -> str:
         if form == "text":
             return self.trace.text(span.start, span.stop)
-        values = self.trace.ids[span.start : span.stop] if form == "ids" else self.trace.mixed(span.start, span.stop)
+        ids = [None if token == GAP else token for token in self.trace.ids[span.start : span.stop]]
+        values = ids if form == "ids" else self.trace.mixed(span.start, span.stop)
         return json.dumps(values, ensure_ascii=False)
 
     def _rewrite_in_place(self) -> None:

@@ -7,7 +7,7 @@ from itertools import accumulate
 from desktopchat.core.tokens import Kind, Origin, Spelling, Trace
 
 # Each kind of chip has a sign of its own, so that colour is never the only clue.
-SIGNS = {Kind.BOS: "▶", Kind.END: "■", Kind.CONTROL: "◆", Kind.USER_DEFINED: "◇"}
+SIGNS = {Kind.BOS: "▶", Kind.END: "■", Kind.CONTROL: "◆", Kind.USER_DEFINED: "◇", Kind.GAP: "✕"}
 KIND_NAMES = {
     Kind.TEXT: "text",
     Kind.BYTE: "raw bytes",
@@ -15,6 +15,7 @@ KIND_NAMES = {
     Kind.END: "end of generation",
     Kind.CONTROL: "control",
     Kind.USER_DEFINED: "user-defined",
+    Kind.GAP: "deleted",
 }
 ORIGIN_NAMES = {
     Origin.TEMPLATE: "template",
@@ -22,6 +23,7 @@ ORIGIN_NAMES = {
     Origin.USER: "user",
     Origin.EARLIER_REPLY: "earlier reply",
     Origin.GENERATED: "generated",
+    Origin.UNTRACED: "untraced",
 }
 # Characters that would be invisible, reorder their neighbours, or split a paragraph.
 _UNSHOWABLE = re.compile(
@@ -30,11 +32,13 @@ _UNSHOWABLE = re.compile(
 # A space at which no line breaks, and which Qt does not mark when it shows spaces.
 _PADDING = "\u2007"
 _MOST_HITS = 10_000
+_GAP_NAME = "deleted message"
 
 
 def shown(spelling: Spelling, whitespace: bool) -> str:
     """A newline keeps a cell of its own, so that it can be pointed at."""
-    text = _UNSHOWABLE.sub(lambda match: ascii(match[0])[1:-1], spelling.text) or "∅"
+    text = _UNSHOWABLE.sub(lambda match: ascii(match[0])[1:-1], spelling.text)
+    text = _GAP_NAME if spelling.kind is Kind.GAP else text or "∅"
     if sign := SIGNS.get(spelling.kind):
         return _PADDING.join(["", sign, text.replace("\n", "↵"), ""])
     return text.replace("\n", "↵\n" if whitespace else f"{_PADDING}\n")
@@ -42,7 +46,7 @@ def shown(spelling: Spelling, whitespace: bool) -> str:
 
 def quoted(spelling: Spelling) -> str:
     if sign := SIGNS.get(spelling.kind):
-        return f"{sign} {spelling.text}"
+        return f"{sign} {_GAP_NAME if spelling.kind is Kind.GAP else spelling.text}"
     return shown(spelling, True).replace("\n", "").replace(" ", "␣").replace("\t", "⇥")
 
 
@@ -53,14 +57,18 @@ def percent(probability: float) -> str:
 def facts(trace: Trace, position: int) -> list[str]:
     token = trace.ids[position]
     spelling = trace.spellings[token]
+    if spelling.kind is Kind.GAP:
+        return ["The model read a message here", "that has since been deleted."]
     data = spelling.piece[:16].hex(" ") + " …" * (len(spelling.piece) > 16)
     lines = [
         f"id {token} · position {position:,}",
         f"{KIND_NAMES[spelling.kind]} · {ORIGIN_NAMES[Origin(trace.origins[position])]}",
         f"bytes {data}",
     ]
-    if odds := trace.odds_at(position):
-        lines.append(f"probability {percent(odds.probability)} · of ending {percent(odds.end_probability)}")
+    if probabilities := trace.probabilities_at(position):
+        lines.append(
+            f"probability {percent(probabilities.probability)} · of ending {percent(probabilities.end_probability)}"
+        )
     return lines
 
 

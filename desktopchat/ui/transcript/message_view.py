@@ -9,7 +9,7 @@ from PySide6.QtGui import QColor, QGuiApplication, QPainter, QPaintEvent, QPen, 
 from PySide6.QtWidgets import QApplication, QMenu, QWidget
 
 from desktopchat.core.chat import Message, StopReason
-from desktopchat.core.events import Loading, Opening
+from desktopchat.core.events import Loading, Prefill
 from desktopchat.core.units import format_duration
 from desktopchat.markup.lines import Line, Run, Shape, plain_lines
 from desktopchat.prompt.markers import Markers
@@ -77,7 +77,7 @@ class MessageView(QWidget):
         self._boundary.setAlignment(Qt.AlignmentFlag.AlignHCenter)
         self._boundary.setContentsMargins(0, 8, 0, 12)
         self._speaker = ElidedLabel(look="heading")
-        self._files = [ElidedLabel(f"Attached: {file.name}", "caption") for file in message.attachments]
+        self._files = [ElidedLabel(f"Attached: {file.name}", "caption") for file in message.documents]
         self._unfold = Button("Show all", self.unfold, "quiet", "down")
         self.thought_toggle = Button("", self._toggle_thought, "quiet", "right")
         self._progress_text, self._progress = label(look="muted"), progress_bar("Progress of the reply")
@@ -118,10 +118,12 @@ class MessageView(QWidget):
         """Shows the message at this width, and returns the height that it needs."""
         conversation = self._conversation
         is_live, siblings = message.id == conversation.live_id, conversation.tree.sibling_ids(message.id)
-        markers = conversation.outlook.checked.markers if conversation.chat.raw and conversation.outlook.checked else {}
+        markers = (
+            conversation.preview.checked.markers if conversation.options.raw and conversation.preview.checked else {}
+        )
         state = (
             message, width, starts_memory, is_live and (conversation.progress,), conversation.is_busy,
-            len(siblings), message.id == conversation.chat.leaf, conversation.chat.raw, len(markers),
+            len(siblings), message.id == conversation.chat.leaf, conversation.options.raw, len(markers),
         )  # fmt: skip
         if state != self._shown:
             self._shown, self.message = state, message
@@ -147,16 +149,10 @@ class MessageView(QWidget):
             self._unfolded = True
             self._remeasure()
 
-    @property
-    def unsent_edit(self) -> str | None:
-        box = self._editor.findChild(MessageBox) if self._editor else None
-        return box.text() if box and not box.placeholderText() else None
-
     def begin_editing(self, text: str | None = None) -> None:
-        title = "Send" if self._is_user else "Save"
-        self._open_editor(
-            self.message.content if text is None else text, "", title, partial(self._conversation.edit, self.message.id)
-        )
+        conversation, key = self._conversation, self.message.id
+        text, title = self.message.content if text is None else text, "Send" if self._is_user else "Save"
+        self._open_editor(text, "", title, partial(conversation.edit, key), partial(conversation.keep_edit, key))
 
     def paintEvent(self, event: QPaintEvent) -> None:
         colours = theme.colours()
@@ -198,7 +194,7 @@ class MessageView(QWidget):
         return frame(column(row(*buttons, self._stop, self._continue, None, spacing=0), self.statistics, spacing=0))
 
     def _show_body(self, width: int, markers: Mapping[str, int]) -> None:
-        text, raw = self.message.content, self._conversation.chat.raw
+        text, raw = self.message.content, self._conversation.options.raw
         folded = self._is_user and not self._unfolded and len(text) > _FOLDED_CHARACTERS
         text = text[: _FOLDED_CHARACTERS // 3] + "…" if folded else text
         self._unfold.setVisible(folded)
@@ -293,10 +289,10 @@ class MessageView(QWidget):
             add_action(menu, "Show its tokens", lambda: self.tokens_requested.emit(message.id), has_tokens)
             others = menu.addMenu("Retry with another model")
             for entry in conversation.services.library.entries:
-                if not entry.problem and entry.path != conversation.chat.model:
+                if not entry.problem and entry.path != conversation.options.model:
                     add_action(others, entry.name, partial(conversation.retry_with, message.id, entry.path))
             others.setEnabled(idle and not others.isEmpty())
-            add_action(menu, "Retry, beginning with my words…", self._ask_for_opening, idle)
+            add_action(menu, "Retry, beginning with my words…", self._ask_for_prefill, idle)
             ended = has_tokens and message.reply is not None and message.reply.stop.reason is StopReason.EOG
             add_action(
                 menu, "Continue past the end token", lambda: conversation.branch_at(message.id, None), idle and ended
@@ -304,13 +300,21 @@ class MessageView(QWidget):
             menu.addSeparator()
         add_action(menu, "Delete message", lambda: self.delete_requested.emit(message.id), idle)
 
-    def _ask_for_opening(self) -> None:
+    def _ask_for_prefill(self) -> None:
         def retry(text: str) -> bool:
-            return self._conversation.retry(self.message.id, Opening(text=text))
+            return self._conversation.retry(self.message.id, Prefill(text=text))
 
         self._open_editor("", "The reply begins with…", "Retry", retry)
 
-    def _open_editor(self, text: str, placeholder: str, title: str, accept: Callable[[str], bool]) -> None:
+    def _open_editor(
+        self,
+        text: str,
+        placeholder: str,
+        title: str,
+        accept: Callable[[str], bool],
+        keep: Callable[[str | None], None] = lambda _text: None,
+    ) -> None:
+        """`keep` is told of each change to the text, and None when the box closes."""
         if self._editor:
             return
         box = MessageBox("Edit message", placeholder)
@@ -319,6 +323,7 @@ class MessageView(QWidget):
             editor.hide()
             editor.deleteLater()
             self._editor = None
+            keep(None)
             self._remeasure()
             self.editing_ended.emit()
 
@@ -336,6 +341,7 @@ class MessageView(QWidget):
         box.setFocus()
         box.setPlainText(text)
         box.moveCursor(QTextCursor.MoveOperation.End)
+        box.textChanged.connect(lambda: keep(box.text()))
         self._remeasure()
 
 

@@ -9,7 +9,7 @@ from PySide6.QtCore import QEvent, QPoint, Qt, QTimer, Signal
 from PySide6.QtGui import QKeyEvent, QPalette, QResizeEvent, QShowEvent
 from PySide6.QtWidgets import QAbstractButton, QAbstractScrollArea, QApplication, QFrame, QWidget
 
-from desktopchat.core.chat import Message
+from desktopchat.core.chat import Message, memory_start
 from desktopchat.ui import theme
 from desktopchat.ui.transcript.formulas import Formulas
 from desktopchat.ui.widgets import IconButton
@@ -61,7 +61,7 @@ class Transcript(QAbstractScrollArea):
         self._tops = [0]
         self._measured: dict[str, int] = {}
         self._marked = ""
-        self._unsent_edits: dict[tuple[str, str], str] = {}
+        self._memory_start = 0
         self._stacked: list[MessageView] = []
         self._look = (theme.colours(), theme.reading_font())
         self._arranging = False
@@ -97,7 +97,7 @@ class Transcript(QAbstractScrollArea):
         elif replaced is not None:
             # Switching versions keeps the place.
             self.anchor = self._anchor_at(min(self.verticalScrollBar().value(), self._tops[replaced]))
-        self._ids = ids
+        self._ids, self._memory_start = ids, memory_start(branch)
         self._heights = [self._measured.get(message.id) or _estimated_height(message) for message in branch]
         self._discard(list(self.views.keys() - set(ids)))
         self.arrange()
@@ -105,6 +105,9 @@ class Transcript(QAbstractScrollArea):
             next((each for each in (view.previous, view.next) if each.isEnabled()), view.body).setFocus()
 
     def update_reply(self) -> None:
+        branch = self._conversation.branch if self._conversation else []
+        if branch and len(branch) == len(self._ids) and branch[-1].id == self._ids[-1]:
+            self._branch = branch
         if not self._timer.isActive():
             self._timer.start(max(0, int((self._not_before - time.perf_counter()) * 1000)))
 
@@ -214,11 +217,10 @@ class Transcript(QAbstractScrollArea):
 
     def _measure_around_anchor(self) -> tuple[range, int]:
         """Measures outwards from the anchor, so that what is on screen never moves when an estimate proves wrong."""
-        assert self._conversation
-        count, room, dropped = len(self._ids), self.viewport().height(), self._conversation.dropped_messages
+        count, room = len(self._ids), self.viewport().height()
 
         def measure(index: int) -> int:
-            height = self._view(index).measure(self._branch[index], self._width(), 0 < dropped == index)
+            height = self._view(index).measure(self._branch[index], self._width(), 0 < self._memory_start == index)
             self._heights[index] = self._measured[self._ids[index]] = height + _GAP
             return height + _GAP
 
@@ -247,7 +249,7 @@ class Transcript(QAbstractScrollArea):
             view.editing_ended.connect(self.editing_ended)
             view.body.selectionChanged.connect(self._hold_still)
             view.thought_toggle.pressed.connect(self._hold_still)
-            if (text := self._unsent_edits.pop((self._conversation.chat.id, key), None)) is not None:
+            if (text := self._conversation.chat.unsent.edits.get(key)) is not None:
                 view.begin_editing(text)
             if self._marked:
                 view.measure(message, self._width(), False)
@@ -264,8 +266,6 @@ class Transcript(QAbstractScrollArea):
         arranging, self._arranging = self._arranging, True
         for key in keys:
             view = self.views.pop(key)
-            if self._conversation and (text := view.unsent_edit) is not None:
-                self._unsent_edits[self._conversation.chat.id, key] = text
             view.hide()
             view.deleteLater()
         self._arranging = arranging

@@ -9,7 +9,7 @@ _LONGEST_MATCH = 24
 _LONGEST_DRAFT = 15
 
 
-class Drafter:
+class PromptLookup:
     def __init__(self, tokens: Iterable[int]) -> None:
         self._tokens = array("i", tokens)
         self._bytes = bytearray(self._tokens)

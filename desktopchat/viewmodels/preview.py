@@ -6,18 +6,20 @@ from pathlib import Path
 
 from PySide6.QtCore import QObject, QTimer, Signal
 
+from desktopchat.backends.queueing import Job
+from desktopchat.chat.turn import Turn
 from desktopchat.core.errors import AppError, TemplateError
-from desktopchat.core.events import Checked, Event, Loaded, Previewed, Request
+from desktopchat.core.events import Checked, Event, Previewed, Request
+from desktopchat.core.pipe import Work
 from desktopchat.library.model_file import ModelFile, describe
 from desktopchat.viewmodels.services import Services
-from desktopchat.viewmodels.worker import Job, Work
 
 _TYPING_PAUSE_MS = 300
 # Steady typing puts a look off only so many times its delay, or a fast typist would never be read ahead of.
 _MOST_DELAYS = 4
 
 
-class Outlook(QObject):
+class PromptPreview(QObject):
     changed = Signal()
 
     def __init__(self, services: Services, next_request: Callable[[], Request | None], parent: QObject) -> None:
@@ -34,7 +36,7 @@ class Outlook(QObject):
         self._timer.timeout.connect(self._look)
         self.file: ModelFile | None = None
         self.checked: Checked | None = None
-        self.preview: Previewed | None = None
+        self.prompt: Previewed | None = None
         self.problem: AppError | None = None
 
     @property
@@ -44,7 +46,7 @@ class Outlook(QObject):
     def set_model(self, path: str) -> None:
         self._path, self._job = path, None
         entry = self._services.library.entry(path)
-        self.file, self.checked, self.preview, self.problem = entry.file if entry else None, None, None, None
+        self.file, self.checked, self.prompt, self.problem = entry.file if entry else None, None, None, None
 
         def described(file: ModelFile | None, problem: AppError | None) -> None:
             if path == self._path:
@@ -66,8 +68,7 @@ class Outlook(QObject):
         self._timer.start(max(min(delay_ms, int((self._deadline - time.monotonic()) * 1000)), 0))
 
     def try_again(self) -> None:
-        """The user asked for the model, so neither a crash nor a failure holds it back."""
-        self._services.library.trust_again(self._path)
+        """The user asked for the model, so an earlier failure does not hold it back."""
         if self.problem:
             self.set_model(self._path)
         self.refresh(may_load=True, delay_ms=0)
@@ -81,39 +82,47 @@ class Outlook(QObject):
         self.rest()
         self._path = ""
 
-    def note(self, event: Event) -> None:
-        if isinstance(event, Checked) and event != self.checked:
-            self.checked = event
-        elif isinstance(event, Previewed):
-            self.preview, self.problem = event, None
-        elif isinstance(event, Loaded) and self.problem:
+    def follow(self, turn: Turn) -> None:
+        """A turn checks the model too, and shows that it works."""
+        if turn.checked and turn.model == self._path:
+            self._note(turn.checked)
+        if turn.recordings and self.problem:
             self.problem = None
-        else:
-            return
-        self.changed.emit()
+            self.changed.emit()
+
+    def _note(self, event: Event) -> None:
+        if isinstance(event, Checked) and event is not self.checked:
+            is_new, self.checked = event != self.checked, event
+            if is_new:
+                self.changed.emit()
+        elif isinstance(event, Previewed):
+            self.prompt, self.problem = event, None
+            self.changed.emit()
 
     def _look(self) -> None:
-        library, request = self._services.library, self._next_request()
-        may_load, self._may_load = self._may_load, False
-        is_there = self._path in (library.loaded and library.loaded.path, library.loading and library.loading[0])
-        # A model that failed to load is not tried again at every keystroke.
-        failed = self.problem and not isinstance(self.problem, TemplateError) and not is_there
-        if not request or not self._path or failed or library.crashed_last_time(self._path):
+        if self._job and self._job.work is Work.PREVIEW:
+            # These pass the queue, so a slow one must not have others pile up behind it.
+            self._timer.start(_TYPING_PAUSE_MS)
             return
-        if not (may_load or is_there):
+        library = self._services.library
+        may_load, self._may_load = self._may_load, False
+        is_there = self._path in library.loaded | library.loading
+        # A model that failed to load, or crashed, is not tried again at every keystroke.
+        has_failed = self.problem and not isinstance(self.problem, TemplateError)
+        if not (self._path and (is_there or (may_load and not has_failed)) and (request := self._next_request())):
             return
 
         def on_event(event: Event) -> None:
             if job is self._job:
-                self.note(event)
+                self._note(event)
 
         def on_end(error: AppError | None) -> None:
             if job is self._job:
                 self._job = None
                 if error:
-                    self.problem, self.preview = error, None
+                    self.problem, self.prompt = error, None
                     self.changed.emit()
 
         reads = self._may_read and self._services.settings.preferences.read_ahead
-        job = self._job = Job(Work.READ_AHEAD if reads else Work.PREVIEW, request, on_event, on_end, slot="ahead")
-        self._services.worker.submit(job)
+        job = self._job = Job(Work.READ_AHEAD if reads else Work.PREVIEW, request, slot="ahead")
+        self._services.run_job(job, on_event, on_end)

@@ -1,0 +1,1 @@
+"""What turns a request into events, and the pool that shares the machine between them."""

@@ -1,0 +1,72 @@
+"""Who may use the processor next. One job computes at a time: two would only slow each other down."""
+
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+
+from desktopchat.core.events import Request
+from desktopchat.core.pipe import Work
+from desktopchat.core.stopping import StopFlag
+
+
+@dataclass(eq=False)
+class Job:
+    work: Work
+    request: Request
+    # A job replaces the waiting one in its slot: only the latest wish matters.
+    slot: str = ""
+    stop: StopFlag = field(default_factory=StopFlag)
+
+    def replaces(self, waiting: "Job") -> bool:
+        if self.work is Work.REPLY:
+            # Reading ahead to a message that has now been sent would only rewind the context.
+            return waiting.work is Work.READ_AHEAD and waiting.request.cache_key == self.request.cache_key
+        return bool(self.slot) and self.slot == waiting.slot
+
+
+class JobQueue:
+    """First come, first served, except that reading ahead gives way to everything."""
+
+    def __init__(self) -> None:
+        self._changed = threading.Condition()
+        self._waiting: list[Job] = []
+        self.running: Job | None = None
+
+    @property
+    def jobs(self) -> list[Job]:
+        with self._changed:
+            return [job for job in (self.running, *self._waiting) if job]
+
+    @property
+    def has_waiting(self) -> bool:
+        return any(not job.stop.is_set() for job in self.jobs if job is not self.running)
+
+    def add(self, job: Job) -> None:
+        with self._changed:
+            replaced = list(filter(job.replaces, self._waiting))
+            self._waiting.append(job)
+            self._waiting.sort(key=lambda waiting: waiting.work is Work.READ_AHEAD)
+        for other in replaced:
+            other.stop.set()
+
+    def __contains__(self, job: Job) -> bool:
+        return job in self.jobs
+
+    @contextmanager
+    def turn_of(self, job: Job) -> Iterator[None]:
+        try:
+            with job.stop.waking(self._wake), self._changed:
+                self._changed.wait_for(lambda: job.stop.is_set() or (not self.running and self._waiting[0] is job))
+                self._waiting.remove(job)
+                job.stop.check()
+                self.running = job
+            yield
+        finally:
+            with self._changed:
+                self.running = None if self.running is job else self.running
+                self._changed.notify_all()
+
+    def _wake(self) -> None:
+        with self._changed:
+            self._changed.notify_all()

@@ -1,0 +1,185 @@
+"""The ways to get a reply in an open chat. Each builds a request, and starts a turn or raises AppError."""
+
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
+
+from desktopchat.backends.pool import Pool
+from desktopchat.chat import edits
+from desktopchat.chat.changes import Publish
+from desktopchat.chat.keeper import Keeper
+from desktopchat.chat.open_chat import Pending
+from desktopchat.chat.settings import Settings
+from desktopchat.chat.storage import Storage
+from desktopchat.chat.turn import Plan, Turn
+from desktopchat.core.chat import Message, StopReason, new_id
+from desktopchat.core.errors import AppError, StorageError
+from desktopchat.core.events import Event, Prefill, Request
+from desktopchat.core.parts import Text, text_parts
+from desktopchat.core.recording import join
+from desktopchat.core.tokens import Origin, Trace
+from desktopchat.core.tree import ChatState
+from desktopchat.store.chats import ChatStore
+from desktopchat.store.context_folders import ContextFolders
+
+_CONTINUABLE = {StopReason.LENGTH, StopReason.CONTEXT, StopReason.CANCELLED, StopReason.INTERRUPTED, StopReason.ERROR}
+
+
+def can_continue(state: ChatState, message: Message) -> bool:
+    reply = message.reply
+    return bool(reply and reply.token_ids and reply.stop.reason in _CONTINUABLE and message.id == state.chat.leaf)
+
+
+def unsent_message(state: ChatState) -> Message:
+    return Message.of("user", state.chat.unsent.text, documents=state.chat.unsent.documents)
+
+
+class Replies:
+    def __init__(
+        self,
+        keeper: Keeper,
+        storage: Storage,
+        pool: Pool,
+        settings: Settings,
+        contexts: ContextFolders,
+        publish: Publish,
+    ) -> None:
+        self._keeper = keeper
+        self._storage = storage
+        self._pool = pool
+        self._settings = settings
+        self._contexts = contexts
+        self._publish = publish
+        self._turns: dict[str, Turn] = {}
+
+    def turn_in(self, chat_id: str) -> Turn | None:
+        return turn if (turn := self._turns.get(chat_id)) and not turn.is_over else None
+
+    def stop_all(self) -> None:
+        turns = [turn for turn in self._turns.values() if not turn.is_over]
+        for turn in turns:
+            turn.stop()
+        for turn in turns:
+            turn.wait()
+
+    def next_request(self, chat_id: str) -> Request:
+        """The request that sending the unsent message would make."""
+        with self._keeper.lock:
+            state = self._keeper.state(chat_id)
+            return self._request(state, (*state.branch(), unsent_message(state)))
+
+    def send(self, chat_id: str) -> Turn:
+        """Sends the unsent message. It goes back to being unsent if it cannot be saved, or does not fit."""
+        with self._keeper.lock:
+            state = self._keeper.state(chat_id)
+            message, unsent, history = unsent_message(state), state.chat.unsent, state.branch()
+            clear = edits.set_unsent({"text": "", "documents": (), "prefill": ""})
+            opening = edits.in_order(edits.add_message(message, history), clear)
+            plan = Plan(opening, edits.take_back(message.id, unsent, state.chat.leaf))
+            return self._start(state, [*history, _checked(message)], plan, Prefill(text=unsent.prefill))
+
+    def ask(self, chat_id: str, text: str, options: Mapping[str, Any], on_event: Callable[[Event], object]) -> Turn:
+        """Sends `text`, and leaves the unsent message alone. A refusal changes nothing, not even the options."""
+        with self._keeper.lock:
+            state = edits.set_options(options)(self._keeper.state(chat_id))
+            message, history = _checked(Message.of("user", text)), state.branch()
+            opening = edits.in_order(edits.set_options(options), edits.add_message(message, history))
+            return self._start(state, [*history, message], Plan(opening, is_provisional=True, on_event=on_event))
+
+    def edit(self, chat_id: str, message_id: str, text: str) -> Turn | None:
+        """The edit is a new branch. The model answers it if it is the user's."""
+        with self._keeper.lock:
+            state = self._keeper.state(chat_id)
+            *history, old = self._branch_to(state, message_id)
+            parts = (*(part for part in old.parts if not isinstance(part, Text)), *text_parts(text))
+            new = _checked(Message(old.role, parts, speaker=old.speaker))
+            opening = edits.add_message(new, history)
+            if new.role == "user" and state.chat.options.model:
+                return self._start(state, [*history, new], Plan(opening))
+            self._keeper.edit(chat_id, Pending(opening))
+            return None
+
+    def retry(self, chat_id: str, message_id: str, prefill: Prefill | None = None) -> Turn:
+        """Writes another reply beside this one, or below this message if it is the user's."""
+        with self._keeper.lock:
+            state = self._keeper.state(chat_id)
+            *history, message = self._branch_to(state, message_id)
+            if not (history := history + [message] * (message.role != "assistant")):
+                raise AppError("There is no message before this one to reply to.")
+            is_blank = message.reply and not (
+                message.reply.token_ids or message.parts or state.tree.children(message.id)
+            )
+            return self._start(state, history, Plan(edits.remove_message(message.id)) if is_blank else Plan(), prefill)
+
+    def continue_reply(self, chat_id: str, message_id: str) -> Turn:
+        """Only ever adds to the reply, even where its recording is lost."""
+        recorded = Trace()
+        with suppress(StorageError):
+            recorded = self.trace(chat_id, message_id, waits=False)
+        with self._keeper.lock:
+            state = self._keeper.state(chat_id)
+            *history, message = self._branch_to(state, message_id)
+            if not (message.reply and can_continue(state, message)) or self._keeper.get(chat_id).written_elsewhere:
+                raise AppError("This reply cannot be continued.")
+            tokens, ids = recorded.slice(recorded.prompt_length), list(message.reply.token_ids)
+            if tokens.ids != ids:
+                tokens = Trace(ids, bytearray([Origin.GENERATED] * len(ids)), {}, [None] * len(ids))
+            return self._start(state, history, Plan(), Prefill(tokens, written=message.parts), message_id)
+
+    def branch_at(self, chat_id: str, message_id: str, position: int | None, token: int | None = None) -> Turn:
+        """A new reply that is this one up to `position` in its trace, then `token`, then whatever follows from that."""
+        trace = self.trace(chat_id, message_id, waits=False)
+        if not trace.probabilities:
+            raise AppError("The tokens of this reply are not recorded, so it cannot be branched.")
+        tokens = trace.slice(trace.prompt_length, position)
+        if token is not None and position is not None and (drawn := trace.probabilities_at(position)):
+            chosen = drawn._replace(probability=drawn.likeliest_probabilities[drawn.likeliest_ids.index(token)])
+            tokens.extend(Trace([token], bytearray([Origin.GENERATED]), {token: trace.spellings[token]}, [chosen]))
+        return self.retry(chat_id, message_id, Prefill(tokens))
+
+    def trace(self, chat_id: str, message_id: str, waits: bool = True) -> Trace:
+        """A reply's recorded prompt and tokens, with a gap for each message that has been deleted since."""
+        if recording := self._keeper.get(chat_id).recordings.get(message_id):
+            prompt, generated = recording.prompt, list(recording.generated)
+        else:
+            prompt, generated = self._storage.read(
+                lambda connection: ChatStore(connection).recordings.load(chat_id, message_id), waits
+            )
+        return join(prompt, generated, self._keeper.state(chat_id).tree.hides)
+
+    def _branch_to(self, state: ChatState, message_id: str) -> list[Message]:
+        if message_id not in state.tree:
+            raise AppError("That message has been deleted.")
+        return state.tree.branch(message_id)
+
+    def _request(self, state: ChatState, messages: Sequence[Message]) -> Request:
+        options = state.chat.options
+        return Request(
+            options,
+            self._settings.for_model(options.model),
+            tuple(messages),
+            cache_key=self._contexts.key_for(state.chat.id),
+            speculate=self._settings.preferences.speculate,
+        )
+
+    def _start(
+        self, state: ChatState, history: list[Message], plan: Plan, prefill: Prefill | None = None, reply_id: str = ""
+    ) -> Turn:
+        chat_id = state.chat.id
+        if not state.chat.options.model:
+            raise AppError("Choose a model first.")
+        if self.turn_in(chat_id):
+            raise AppError("A reply is being written in this chat.")
+        request = replace(self._request(state, history), prefill=prefill or Prefill(), reply_id=reply_id or new_id())
+        turn = Turn(self._keeper, self._pool, self._publish, self._keeper.get(chat_id), request, plan)
+        self._turns = {key: other for key, other in self._turns.items() if not other.is_over} | {chat_id: turn}
+        turn.start()
+        return turn
+
+
+def _checked(message: Message) -> Message:
+    if not message.full_text.strip():
+        raise AppError("The message is empty.")
+    message.check_size()
+    return message

@@ -1,0 +1,61 @@
+"""The preferences and each model's settings. Changes show at once, and are saved with the chats'."""
+
+import threading
+from dataclasses import replace
+from typing import Any
+
+from desktopchat.core.settings import ModelSettings, Preferences
+from desktopchat.store import settings as stored
+from desktopchat.store.connection import Connection
+
+# The changed fields, by the name of their row.
+Changes = dict[str, dict[str, Any]]
+
+
+class Settings:
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._values: dict[str, stored.Settings] = {}
+        self.pending: Changes = {}
+
+    def load(self, connection: Connection) -> list[str]:
+        """Returns the names of those that cannot be read. The next save sets them aside."""
+        found = stored.load_all(connection)
+        self._values = {name: value for name, value in found.items() if value}
+        self.pending = {name: {} for name in found.keys() - self._values.keys()}
+        return list(self.pending)
+
+    @property
+    def preferences(self) -> Preferences:
+        return value if isinstance(value := self._values.get(stored.PREFERENCES), Preferences) else Preferences()
+
+    def for_model(self, path: str) -> ModelSettings:
+        value = self._values.get(stored.name_for_model(path))
+        return value if isinstance(value, ModelSettings) else ModelSettings()
+
+    def change(self, **fields: Any) -> bool:
+        """False if nothing has changed."""
+        return self._change(stored.PREFERENCES, fields)
+
+    def change_model(self, path: str, **fields: Any) -> bool:
+        return self._change(stored.name_for_model(path), fields)
+
+    def take_pending(self) -> Changes:
+        with self._lock:
+            return dict(self.pending)
+
+    def write(self, connection: Connection, changes: Changes) -> None:
+        for name, fields in changes.items():
+            stored.change(connection, name, fields)
+
+    def mark_saved(self, changes: Changes) -> None:
+        with self._lock:
+            self.pending = {name: fields for name, fields in self.pending.items() if changes.get(name) is not fields}
+
+    def _change(self, name: str, fields: dict[str, Any]) -> bool:
+        with self._lock:
+            before = self._values.get(name) or stored.defaults(name)
+            if (after := replace(before, **fields)) == before:
+                return False
+            self._values[name], self.pending[name] = after, self.pending.get(name, {}) | fields
+            return True

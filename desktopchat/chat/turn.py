@@ -1,0 +1,184 @@
+"""The turn loop: asks a backend for a reply, and records it as it comes."""
+
+import os
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+
+from desktopchat.backends.pool import Pool
+from desktopchat.backends.queueing import Job
+from desktopchat.chat import edits
+from desktopchat.chat.changes import ChatChanged, Publish
+from desktopchat.chat.edits import Edit
+from desktopchat.chat.keeper import Keeper
+from desktopchat.chat.open_chat import OpenChat, Pending, Recording
+from desktopchat.core.chat import Message, Reply, Stop, StopReason
+from desktopchat.core.children import process_name
+from desktopchat.core.errors import AppError, Cancelled, EngineDied, StorageError, UnusableMessage, as_app_error
+from desktopchat.core.events import Checked, Delta, Event, Finished, Reading, Request, Started
+from desktopchat.core.pipe import Work
+from desktopchat.core.recording import cut
+from desktopchat.core.tree import ChatState
+
+
+@dataclass(frozen=True)
+class Plan:
+    """What a turn does to its chat, besides writing the reply."""
+
+    # Applied before the reply is added, such as the user's new message.
+    opening: Edit = field(default_factory=edits.in_order)
+    # Undoes the opening, where the message cannot be saved or does not fit.
+    take_back: Edit | None = None
+    # Nothing is stored until the model has accepted the request, so a refusal leaves nothing behind.
+    is_provisional: bool = False
+    # Sees each event after it has been recorded, on the turn's thread. What it raises ends the turn.
+    on_event: Callable[[Event], object] = lambda _event: None
+
+
+class Turn:
+    """Runs on a thread of its own. Any thread may read its attributes."""
+
+    def __init__(
+        self, keeper: Keeper, pool: Pool, publish: Publish, chat: OpenChat, request: Request, plan: Plan
+    ) -> None:
+        self._keeper = keeper
+        self._pool = pool
+        self._publish = publish
+        self._chat = chat
+        self._request = request
+        self._plan = plan
+        self._job = Job(Work.REPLY, request)
+        self._history = list(request.messages)
+        self._is_continuation = request.prefill.written is not None
+        self._is_open = False
+        self._abandoned: AppError | None = None
+        self._thread = threading.Thread(target=self._run, name="turn", daemon=True)
+        # The reply that is being written, and those that the model has begun.
+        self.live_id: str | None = None
+        self.recordings: list[Recording] = []
+        self.checked: Checked | None = None
+        self.reading: Reading | None = None
+        self.error: AppError | None = None
+        # Whether `error` has no reply to be shown under.
+        self.was_refused = False
+        self.is_over = False
+
+    @property
+    def model(self) -> str:
+        return self._request.model
+
+    @property
+    def was_stopped(self) -> bool:
+        return self._job.stop.is_set()
+
+    def start(self) -> None:
+        self._chat.holders += 1
+        self._chat.on_rebase = self._notice
+        if not self._plan.is_provisional:
+            self._open()
+        self._thread.start()
+
+    def stop(self) -> None:
+        self._job.stop.set()
+
+    def wait(self) -> None:
+        while self._thread.is_alive():
+            # In steps, since Windows delivers no Ctrl+C during one long wait.
+            self._thread.join(0.1)
+
+    def _edit(self, edit: Edit, is_urgent: bool = False) -> None:
+        self._keeper.edit(self._chat.id, Pending(edit), is_urgent)
+
+    def _open(self) -> None:
+        with self._keeper.lock:
+            self._edit(self._plan.opening)
+            if not self._is_continuation:
+                self._add_reply(self._request.reply_id)
+            self._is_open, self.live_id = True, self._request.reply_id
+
+    def _add_reply(self, message_id: str) -> None:
+        reply = Message("assistant", id=message_id, reply=Reply())
+        self._edit(edits.add_message(reply, tuple(self._history)))
+        self._history.append(reply)
+
+    def _run(self) -> None:
+        try:
+            try:
+                self._save_opening()
+                self._pool.run(self._pool.submit(self._job), self._on_event)
+            except Cancelled:
+                pass
+            except Exception as error:
+                self.error = as_app_error(error)
+            self._end()
+            # The keeper reports a failure, and tries again.
+            with suppress(StorageError):
+                self._keeper.save()
+            self.error = self._abandoned or self.error
+        finally:
+            with self._keeper.lock:
+                self._chat.on_rebase, self.live_id, self.reading, self.is_over = None, None, None, True
+                self._keeper.release(self._chat)
+            self._publish(ChatChanged(self._chat.id))
+
+    def _save_opening(self) -> None:
+        try:
+            self._keeper.save()
+        except StorageError:
+            if self._plan.take_back:
+                raise
+
+    def _on_event(self, event: Event) -> None:
+        with self._keeper.lock:
+            if isinstance(event, Started):
+                self._begin(event)
+            elif isinstance(event, Delta) and self.live_id:
+                self.recordings[-1].generated.append(event.tokens)
+                self.reading = None
+                self._edit(edits.extend_reply(self.live_id, event))
+            elif isinstance(event, Finished):
+                self._finish(event.stop)
+            elif isinstance(event, Checked | Reading):
+                self.checked, self.reading = (event, None) if isinstance(event, Checked) else (self.checked, event)
+                self._publish(ChatChanged(self._chat.id))
+        self._plan.on_event(event)
+
+    def _begin(self, event: Started) -> None:
+        if not self._is_open:
+            self._open()
+        elif event.message_id != self.live_id:
+            # The same generation has gone on into another turn.
+            self._add_reply(event.message_id)
+        sources = frozenset(message.id for message in self._history)
+        recording = Recording(event.message_id, cut(event.prompt, event.sources), sources, [event.prefill])
+        self._chat.recordings[event.message_id] = recording
+        self.recordings.append(recording)
+        self.live_id = event.message_id
+        reply = replace(event.reply, writer=process_name(os.getpid()))
+        self._edit(edits.set_reply(event.message_id, reply), is_urgent=self._plan.is_provisional)
+
+    def _finish(self, stop: Stop) -> None:
+        if self.live_id:
+            self._edit(edits.change_reply(self.live_id, stop=stop, writer=""))
+            self.live_id = None
+
+    def _end(self) -> None:
+        """Settles whatever the backend left unfinished."""
+        error, has_begun, plan = self.error, bool(self.recordings), self._plan
+        with self._keeper.lock:
+            if not self._is_open and isinstance(error, EngineDied):
+                self._open()
+            if not has_begun and plan.take_back and isinstance(error, UnusableMessage | StorageError):
+                self._edit(edits.in_order(edits.remove_message(self._request.reply_id), plan.take_back))
+            elif self.live_id and (has_begun or not self._is_continuation):
+                self._finish(Stop(StopReason.ERROR, text=str(error)) if error else Stop(StopReason.CANCELLED))
+                return
+            self.was_refused = error is not None
+
+    def _notice(self, state: ChatState) -> None:
+        """Another process has changed the chat."""
+        if state.deleted or (self.live_id and self.live_id not in state.tree):
+            what = "chat" if state.deleted else "reply"
+            self._abandoned = AppError(f"The {what} was deleted while the model was writing, so nothing of it is kept.")
+            self.stop()
