@@ -1,6 +1,7 @@
 """Starts the window and sees it out."""
 
 import contextlib
+import gc
 import os
 import signal
 import socket
@@ -72,6 +73,9 @@ def run(folders: Folders, file: Path | None) -> int:
         print(error, file=sys.stderr, flush=True)
         show_details(None, "DesktopChat", "DesktopChat cannot open its chats.", str(error)).exec()
         return 1
+
+    gc.freeze()
+    gc.enable()
 
     def summon(path: str) -> None:
         window.setWindowState(window.windowState() & ~Qt.WindowState.WindowMinimized)

@@ -1,12 +1,16 @@
 """Commands that open the window."""
 
+import gc
 from argparse import Namespace
 
-from desktopchat import app
 from desktopchat.paths import Folders
 
 
 def open_window(arguments: Namespace, folders: Folders) -> int:
+    # Starting makes little garbage, and looking for it would delay the window. `run` turns this on again.
+    gc.disable()
+    from desktopchat import app
+
     return app.run(folders, arguments.file)
 
 

@@ -1,6 +1,6 @@
 """Chats, messages and tokens as the values of their rows. One that cannot be read is damage."""
 
-import secrets
+import os
 import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -26,7 +26,7 @@ _TRACE_DECODER = msgspec.msgpack.Decoder(Trace)
 
 
 def new_revision() -> int:
-    return secrets.randbits(62)
+    return int.from_bytes(os.urandom(8)) >> 2
 
 
 def as_json(value: object) -> str:
