@@ -122,6 +122,8 @@ class Preferences:
     last_model: str = ""
     last_chat: str = ""
     opened_models: tuple[str, ...] = ()
+    # Where downloads go. Empty for the default, inside the data folder.
+    models_folder: str = ""
     model_folders: tuple[str, ...] = ()
     downloads: tuple[Offer, ...] = ()
     system_presets: dict[str, str] = field(default_factory=dict)
