@@ -58,6 +58,21 @@ def add_message(message: Message, ancestors: Sequence[Message]) -> Edit:
     return edit
 
 
+def correct_message(original_id: str, corrected: Message, ancestors: Sequence[Message]) -> Edit:
+    """Adds a version of a message, and moves the later turns over to it."""
+
+    def edit(state: ChatState) -> ChatState:
+        leaf, state = state.chat.leaf, add_message(corrected, ancestors)(state)
+        messages = (
+            replace(each, parent=corrected.id) if each.parent == original_id else each
+            for each in state.tree.stored.values()
+        )
+        tree = MessageTree(messages, state.tree.deleted)
+        return _showing(state, tree, corrected.id if leaf == original_id else leaf)
+
+    return edit
+
+
 def show_message(message_id: str) -> Edit:
     return lambda state: (
         _showing(state, state.tree, state.tree.newest_leaf(message_id)) if message_id in state.tree else state

@@ -87,15 +87,17 @@ class Replies:
             opening = edits.in_order(edits.set_options(options), edits.add_message(message, history))
             return self._start(state, [*history, message], Plan(opening, is_provisional=True, on_event=on_event))
 
-    def edit(self, chat_id: str, message_id: str, text: str) -> Turn | None:
-        """The edit is a new branch. The model answers it if it is the user's."""
+    def edit(self, chat_id: str, message_id: str, text: str, keeps_later_turns: bool = False) -> Turn | None:
+        """The edit is a new version. The model answers one of the user's, unless the later turns are kept."""
         with self._keeper.lock:
             state = self._keeper.state(chat_id)
             *history, old = self._branch_to(state, message_id)
             parts = (*(part for part in old.parts if not isinstance(part, Text)), *text_parts(text))
             new = _checked(Message(old.role, parts, speaker=old.speaker))
-            opening = edits.add_message(new, history)
-            if new.role == "user" and state.chat.options.model:
+            opening = (
+                edits.correct_message(old.id, new, history) if keeps_later_turns else edits.add_message(new, history)
+            )
+            if new.role == "user" and state.chat.options.model and not keeps_later_turns:
                 return self._start(state, [*history, new], Plan(opening))
             self._keeper.edit(chat_id, Pending(opening))
             return None

@@ -141,8 +141,8 @@ class Conversation(QObject):
         unsent = self.chat.unsent
         return bool(unsent.text.strip() or unsent.documents) and self._start(lambda: self._replies.send(self.id))
 
-    def edit(self, message_id: str, text: str) -> bool:
-        return self._start(lambda: self._replies.edit(self.id, message_id, text))
+    def edit(self, message_id: str, text: str, keeps_later_turns: bool = False) -> bool:
+        return self._start(lambda: self._replies.edit(self.id, message_id, text, keeps_later_turns))
 
     def retry(self, message_id: str, prefill: Prefill | None = None) -> bool:
         return self._start(lambda: self._replies.retry(self.id, message_id, prefill))

@@ -121,3 +121,13 @@ def test_deleting_a_turn_that_was_left_out_leaves_out_no_other(driver, hello):
     driver.service.delete_messages(chat.id, [message.id for message in chat.branch()[:2]])
     after = driver.send(chat, "More")
     assert (after.reply.first_kept, first_kept.content in after.trace.text()) == (first_kept.id, True)
+
+
+def test_a_corrected_reply_keeps_the_later_turns_and_their_true_prompts(driver, hello):
+    chat = driver.chat(hello)
+    original, later = driver.send(chat, "One").message, driver.send(chat, "Two")
+    driver.service.replies.edit(chat.id, original.id, "Corrected", keeps_later_turns=True)
+    driver.restart()
+    assert [message.content for message in chat.branch()] == ["One", "Corrected", "Two", "Hello"]
+    assert chat.state.tree.sibling_ids(original.id) == [original.id, chat.branch()[1].id]
+    assert (chat.trace(later.message), "Corrected" in driver.send(chat, "Three").trace.text()) == (later.trace, True)
