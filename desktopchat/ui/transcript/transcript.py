@@ -92,7 +92,7 @@ class Transcript(QAbstractScrollArea):
         ids = [message.id for message in branch]
         replaced = next((n for n, (old, new) in enumerate(zip(self._ids, ids, strict=False)) if old != new), None)
         had_focus = self.viewport().isAncestorOf(QApplication.focusWidget() or self)
-        if self._conversation.is_busy and ids[-1:] != self._ids[-1:] and not branch[-1].speaker:
+        if self._conversation.is_busy and ids and ids[-1:] != self._ids[-1:] and not branch[-1].speaker:
             self.anchor = None
         elif replaced is not None:
             # Switching versions keeps the place.
