@@ -7,6 +7,7 @@ import runpy
 import sys
 
 from desktopchat.cli.arguments import parse
+from desktopchat.cli.terminal import HarmlessOutput
 from desktopchat.core.children import CHILD_FLAG
 from desktopchat.core.errors import AppError, Cancelled, explain
 from desktopchat.paths import Folders
@@ -23,6 +24,9 @@ def main() -> int:
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(encoding="utf-8", errors="replace", newline="\n")
     arguments = parse(sys.argv[1:])
+    for name in ("stdout", "stderr"):
+        if (stream := getattr(sys, name)) and stream.isatty():
+            setattr(sys, name, HarmlessOutput(stream, redraws_lines=name == "stderr"))
     try:
         command = importlib.import_module(f"desktopchat.cli.{arguments.module}")
         status: int = getattr(command, arguments.function)(arguments, Folders.from_environment().create())

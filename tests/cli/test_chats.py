@@ -1,6 +1,9 @@
 """Listing and deleting, and `ask` beside other writers and a dying engine."""
 
 import json
+import os
+import sys
+from contextlib import suppress
 
 import pytest
 
@@ -62,3 +65,28 @@ def test_ask_says_what_it_leaves_out(command, folders, models):
     chat = stored_chat(folders, "x" * 200, "ok", model=models.speaking("Hello"))
     result = command("ask", "y" * 100, "--chat", chat.id, "--context", "256")
     assert result.stderr == "The context holds 256 tokens, so the chat's first 2 messages had to be left out.\n"
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="Windows has no pseudo-terminals of this kind")
+def test_escapes_are_harmless_on_a_terminal_and_exact_in_a_pipe(command, models, tmp_path):
+    def on_a_terminal(*arguments):
+        ours, theirs = os.openpty()
+        with os.fdopen(ours, "rb", buffering=0) as screen:
+            with running(*arguments, stdout=theirs, stderr=theirs) as process:
+                process.wait()
+            os.close(theirs)
+            shown = b""
+            with suppress(OSError):
+                while more := screen.read(65536):
+                    shown += more
+        return shown.decode().replace("\r\n", "\n")
+
+    text = "\x1b]0;title\x07\x9b2J\rover"
+    model = models.speaking(text)
+    assert command("ask", "Hi", "--model", model).stdout.startswith("\x1b]0;title\x07\x9b2J")
+    assert on_a_terminal("ask", "Hi", "--model", model) == "␛]0;title␇\\u009b2J␍over\n"
+    assert json.loads(on_a_terminal("list", command("list").stdout.split()[0], "--json"))[-1]["text"] == text
+    (tmp_path / "bad.jsonl").write_text(json.dumps({"messages": [{"role": "\x1b[31m", "content": "x"}]}))
+    for arguments in (["import", tmp_path / "bad.jsonl"], ["export", "--format", "markdown"]):
+        shown = on_a_terminal(*arguments)
+        assert (bool(shown), set(shown) & set("\x1b\x07\x9b\r")) == (True, set())
