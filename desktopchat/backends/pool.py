@@ -98,7 +98,8 @@ class Pool:
         if (running := self._queue.running) and running.work is not Work.REPLY and running is not job:
             ahead, wanted = running.request, job.request
             is_elsewhere = (ahead.model, ahead.hardware) != (wanted.model, wanted.hardware)
-            if is_elsewhere or (model and model.is_reading and ahead.cache_key != wanted.cache_key):
+            is_in_the_way = running.work is Work.ASIDE and job.work is Work.REPLY
+            if is_elsewhere or is_in_the_way or (model and model.is_reading and ahead.cache_key != wanted.cache_key):
                 running.stop.set()
             elif model:
                 model.backend.stop_reading_ahead()
@@ -106,12 +107,13 @@ class Pool:
 
     def run(self, job: Job, emit: Emit) -> None:
         if job not in self._queue:
-            model = self._models.get(job.request.model)
-            if model and model.suits(job.request) and not model.has_changed():
+            if model := self._ready_model(job.request):
                 self._run_on(model, job.work, job, emit)
                 return
             self._queue.add(job)
         with self._queue.turn_of(job):
+            if job.work is Work.ASIDE and not self._ready_model(job.request):
+                return
             model = self._model_for(job, emit)
             gives_way = job.work is Work.READ_AHEAD and self._queue.has_waiting
             self._run_on(model, Work.PREVIEW if gives_way else job.work, job, emit)
@@ -186,6 +188,10 @@ class Pool:
     def _alive(self) -> list[_Model]:
         with self._lock:
             return [model for model in self._models.values() if model.backend.is_alive]
+
+    def _ready_model(self, request: Request) -> _Model | None:
+        model = self._models.get(request.model)
+        return model if model and model.suits(request) and not model.has_changed() else None
 
     def _start(self) -> Backend:
         with self._lock:

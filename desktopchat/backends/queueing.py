@@ -21,7 +21,8 @@ class Job:
     def replaces(self, waiting: "Job") -> bool:
         if self.work is Work.REPLY:
             # Reading ahead to a message that has now been sent would only rewind the context.
-            return waiting.work is Work.READ_AHEAD and waiting.request.cache_key == self.request.cache_key
+            is_stale = waiting.work is Work.READ_AHEAD and waiting.request.cache_key == self.request.cache_key
+            return is_stale or waiting.work is Work.ASIDE
         return bool(self.slot) and self.slot == waiting.slot
 
 

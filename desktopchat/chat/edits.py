@@ -34,6 +34,16 @@ def set_listing(fields: Mapping[str, Any]) -> Edit:
     return _of_chat(lambda chat: replace(chat, is_named=chat.is_named or "title" in fields, **fields))
 
 
+def suggest_title(title: str, sources: Sequence[str]) -> Edit:
+    def edit(state: ChatState) -> ChatState:
+        if state.chat.is_named:
+            return state
+        chat = replace(state.chat, title=title, title_sources=tuple(sources))
+        return _showing(replace(state, chat=chat), state.tree, chat.leaf)
+
+    return edit
+
+
 def set_options(fields: Mapping[str, Any]) -> Edit:
     return _of_chat(lambda chat: chat.with_options(**fields))
 
@@ -187,9 +197,10 @@ def _rearranged(state: ChatState, tree: MessageTree) -> ChatState:
 
 
 def _showing(state: ChatState, tree: MessageTree, leaf: str | None) -> ChatState:
-    title = state.chat.title
+    title, sources = state.chat.title, state.chat.title_sources
     if not state.chat.is_named:
         branch = tree.branch(leaf)
         first = next((message for message in branch if message.role == "user"), branch[0] if branch else None)
-        title = "" if first is None else title if is_title_from(title, first) else title_from(first)
-    return ChatState(replace(state.chat, leaf=leaf, title=title), tree, state.deleted)
+        if not (first and first.id in sources and all(key in tree for key in sources)):
+            sources, title = (), "" if first is None else title if is_title_from(title, first) else title_from(first)
+    return ChatState(replace(state.chat, leaf=leaf, title=title, title_sources=sources), tree, state.deleted)

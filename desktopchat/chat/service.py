@@ -21,6 +21,7 @@ from desktopchat.chat.open_chat import Pending
 from desktopchat.chat.replies import Replies
 from desktopchat.chat.settings import Settings
 from desktopchat.chat.storage import Storage
+from desktopchat.chat.titles import Titles
 from desktopchat.chat.upkeep import Upkeep
 from desktopchat.core.chat import Chat, ChatSummary
 from desktopchat.core.errors import AppError, StorageError
@@ -57,6 +58,7 @@ class ChatService:
         self._keeper = Keeper(self._storage, self.settings, self.contexts, publish)
         self.upkeep = Upkeep(self._storage, self.contexts, lambda: self.pool.is_idle)
         self.replies = Replies(self._keeper, self._storage, self.pool, self.settings, self.contexts, publish)
+        self.titles = Titles(self._keeper, self.pool, self.replies)
         self.archive = Archive(self._keeper, self._storage, self.upkeep, self.settings)
         for name in self._storage.read(self.settings.load):
             publish(Trouble(f"The stored settings ({name}) were damaged, and have been set aside."))

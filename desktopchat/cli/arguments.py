@@ -65,7 +65,15 @@ def parse(argv: list[str]) -> argparse.Namespace:
     ask.add_argument("--gpu-layers", type=layers, metavar="auto|all|N")
     for name in ("context", "threads", "max_tokens", "seed", "top_k"):
         ask.add_argument(f"--{name.replace('_', '-')}", type=_number(name, int), metavar="N")
-    for name in ("temperature", "top_p", "min_p", "repeat_penalty"):
+    for name in (
+        "temperature",
+        "top_p",
+        "min_p",
+        "repeat_penalty",
+        "presence_penalty",
+        "frequency_penalty",
+        "dry_multiplier",
+    ):
         ask.add_argument(f"--{name.replace('_', '-')}", type=_number(name, float), metavar="X")
     ask.add_argument("--stop", action="append", type=_text, metavar="TEXT", help="stop at this text; repeatable")
     ask.add_argument("--grammar", type=Path, metavar="FILE", help="a GBNF grammar that the answer must follow")

@@ -132,7 +132,7 @@ class Unsent:
 class Chat:
     id: str = field(default_factory=new_id)
     title: str = ""
-    # Otherwise the title follows the first message.
+    # Otherwise the title follows the messages.
     is_named: bool = False
     created: float = field(default_factory=time.time)
     updated: float = field(default_factory=time.time)
@@ -142,6 +142,8 @@ class Chat:
     leaf: str | None = None
     options: Options = field(default_factory=Options)
     unsent: Unsent = field(default_factory=Unsent)
+    # The ids of the messages from which a model wrote the title. It goes with any of them.
+    title_sources: tuple[str, ...] = ()
 
     def with_options(self, **fields: Any) -> Self:
         return replace(self, options=replace(self.options, **fields))

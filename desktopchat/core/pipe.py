@@ -23,6 +23,8 @@ class Work(StrEnum):
     PREVIEW = "preview"
     READ_AHEAD = "read-ahead"
     REPLY = "reply"
+    # A reply that is no part of the chat. It gives way to others, and leaves the context as the chat needs it.
+    ASIDE = "aside"
     UNLOAD = "unload"
 
 

@@ -1,6 +1,6 @@
 """What the user can choose, for a chat, for a model and for the app."""
 
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import asdict, dataclass, field, fields, replace
 from typing import Literal, Self
 
 from desktopchat.core.errors import AppError
@@ -14,6 +14,10 @@ SAMPLING_RANGES: dict[str, tuple[float, float]] = {
     "top_p": (0, 1),
     "min_p": (0, 1),
     "repeat_penalty": (0.01, 10),
+    # Not below 0: favouring what has been written would work against the end token.
+    "presence_penalty": (0, 2),
+    "frequency_penalty": (0, 2),
+    "dry_multiplier": (0, 10),
     "max_tokens": (1, 10_000_000),
     "seed": (0, MAX_SEED),
 }
@@ -41,6 +45,9 @@ class Sampling:
     repeat_penalty: float | None = None
     max_tokens: int | None = None
     seed: int | None = None
+    presence_penalty: float | None = None
+    frequency_penalty: float | None = None
+    dry_multiplier: float | None = None
 
     def __post_init__(self) -> None:
         _check_ranges(self, SAMPLING_RANGES)
@@ -107,6 +114,23 @@ class Options:
 
 
 @dataclass(frozen=True)
+class Preset:
+    """Options that suit any model."""
+
+    system_prompt: str = ""
+    sampling: Sampling = Sampling()
+    thinking: str = ""
+    stop_texts: tuple[str, ...] = ()
+    grammar: str = ""
+    raw: bool = False
+    turn_limit: int = 1
+
+    @classmethod
+    def of(cls, options: Options) -> Self:
+        return cls(**{each.name: getattr(options, each.name) for each in fields(cls)})
+
+
+@dataclass(frozen=True)
 class ModelSettings:
     hardware: Hardware = Hardware()
     template: str = OWN_TEMPLATE
@@ -126,9 +150,11 @@ class Preferences:
     models_folder: str = ""
     model_folders: tuple[str, ...] = ()
     downloads: tuple[Offer, ...] = ()
-    system_presets: dict[str, str] = field(default_factory=dict)
+    presets: dict[str, Preset] = field(default_factory=dict)
     read_ahead: bool = True
     speculate: bool = True
+    model_titles: bool = True
+    enter_sends: bool = True
     context_memory_mb: int = 2000
     context_disk_mb: int = 8000
     theme: Literal["system", "light", "dark"] = "system"
@@ -136,3 +162,5 @@ class Preferences:
     window_geometry: bytes = b""
     sidebar_open: bool = True
     panel_open: bool = False
+    open_sections: tuple[str, ...] = ("System prompt", "Reply", "Memory")
+    closed_folders: tuple[str, ...] = ()

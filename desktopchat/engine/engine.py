@@ -68,6 +68,8 @@ class Engine:
             emit(self._loaded.model.formatter_for(request).report(request.settings))
             if work is Work.REPLY:
                 self._reply(self._loaded, request, emit, stop)
+            elif work is Work.ASIDE:
+                self._aside(self._loaded, request, emit, stop)
             elif (fitted := self._preview(self._loaded, request, emit)) and work is Work.READ_AHEAD and keep_reading():
                 self._read_ahead(self._loaded, request, fitted, emit, stop, keep_reading)
 
@@ -148,6 +150,14 @@ class Engine:
         ):
             stop.check()
         generation.run(fitted, lambda ids: self._context_for(request, ids, stop))
+
+    def _aside(self, loaded: LoadedModel, request: Request, emit: Emit, stop: StopFlag) -> None:
+        """Does nothing unless the question can simply follow what the context holds."""
+        fitted = loaded.model.fit(request, [loaded.context.size])
+        question = fitted.prompt.last_user_text().start
+        if request.cache_key == self._owner and question and not fitted.dropped_messages:
+            Generation(loaded, request, emit).run(fitted, lambda ids: self._context_for(request, ids, stop))
+            loaded.context.rewind(question)
 
     def _make_room(self, loaded: LoadedModel, fitted: Fitted, emit: Emit) -> bool:
         """False if the context could not grow as far as the prompt was fitted for."""

@@ -17,6 +17,9 @@ from desktopchat.engine.vocabulary import EngineVocabulary
 
 _ALTERNATIVES = 10
 _PENALTY_WINDOW = 64
+# DRY penalises a token that would lengthen a repeated run. The rest of its settings are the usual ones.
+_DRY_WINDOW, _DRY_BASE, _DRY_ALLOWED_LENGTH = 1024, 1.75, 2
+_DRY_BREAKERS = (b"\n", b":", b'"', b"*")
 _CANDIDATE = np.dtype([("id", np.int32), ("logit", np.float32), ("p", np.float32)])
 _BLOCKS = 64
 # The engine parses and checks grammars by recursion, which a huge one would overflow.
@@ -56,10 +59,9 @@ class Sampler:
         self._candidates = _Candidates(vocabulary.size)
         self._all_ids = np.arange(vocabulary.size)
         self._chain = llama.llama_sampler_chain_init(llama.llama_sampler_chain_default_params())
-        stages = []
-        penalty = settings.repeat_penalty or 1.0
-        if penalty != 1:
-            stages.append(llama.llama_sampler_init_penalties(vocabulary.size, _PENALTY_WINDOW, penalty, 0, 0))
+        stages = _penalties(vocabulary, settings)
+        self._window = (_DRY_WINDOW if settings.dry_multiplier else _PENALTY_WINDOW) * bool(stages)
+        self._written: set[int] = set()
         if settings.temperature:
             stages += [
                 llama.llama_sampler_init_top_k(settings.top_k),
@@ -72,9 +74,8 @@ class Sampler:
             stages.append(llama.llama_sampler_init_greedy())
         for stage in stages:
             llama.llama_sampler_chain_add(self._chain, stage)
-        # Only so many tokens can survive top-k, even if the penalty pushes every recent one out.
-        top_k = settings.top_k if settings.temperature else 1
-        self._contenders = top_k + _PENALTY_WINDOW * (penalty > 1) if top_k and penalty >= 1 else 0
+        favours_repeats = (settings.repeat_penalty or 1) < 1
+        self._top_k = 0 if favours_repeats else settings.top_k if settings.temperature else 1
 
     def close(self) -> None:
         llama.llama_sampler_free(self._chain)
@@ -84,10 +85,12 @@ class Sampler:
     def draw(self, logits: NDArray[np.float32], constrained: bool) -> tuple[int, TokenProbabilities]:
         if len(self._suppressed):
             logits[self._suppressed] = -np.inf
-        ranked = _likeliest(logits, max(self._contenders, _ALTERNATIVES))
+        # Only so many tokens can survive top-k, even if the penalties push every recent one out.
+        contenders = self._top_k + min(len(self._written), self._window) if self._top_k else 0
+        ranked = _likeliest(logits, max(contenders, _ALTERNATIVES))
         weights, total = self._softmax(logits, ranked)
         grammar = self._grammar if constrained else None
-        ids = ranked if self._contenders and not grammar else self._all_ids
+        ids = ranked if contenders and not grammar else self._all_ids
         self._candidates.fill(ids, logits[ids])
         if grammar and not self._candidates.survive(grammar):
             raise AppError("The grammar allows no token at this point.")
@@ -104,7 +107,10 @@ class Sampler:
             if not self._candidates.survive(self._grammar):
                 raise AppError("The grammar does not allow the reply to begin that way.")
             llama.llama_sampler_accept(self._grammar, token)
-        llama.llama_sampler_accept(self._chain, token)
+        # The penalties see only the reply, and never its end tokens, so they cannot keep it from ending.
+        if token not in self._stop_ids:
+            self._written.add(token)
+            llama.llama_sampler_accept(self._chain, token)
 
     def _softmax(self, logits: NDArray[np.float32], ranked: NDArray[np.intp]) -> tuple[NDArray[np.float32], float]:
         """Each token's weight, and their sum."""
@@ -113,6 +119,18 @@ class Sampler:
             if math.isfinite(total := float(np.add.reduce(weights))):
                 return weights, total
         raise EngineDied("The model computed values that are not numbers: its file is damaged, or the GPU has failed.")
+
+
+def _penalties(vocabulary: EngineVocabulary, settings: Sampling) -> list[Any]:
+    stages = []
+    amounts = (settings.repeat_penalty or 1, settings.frequency_penalty or 0, settings.presence_penalty or 0)
+    if amounts != (1, 0, 0):
+        stages.append(llama.llama_sampler_init_penalties(vocabulary.size, _PENALTY_WINDOW, *amounts))
+    if multiplier := settings.dry_multiplier:
+        breakers = (ctypes.c_char_p * len(_DRY_BREAKERS))(*_DRY_BREAKERS)
+        shape = (_DRY_BASE, _DRY_ALLOWED_LENGTH, _DRY_WINDOW)
+        stages.append(llama.llama_sampler_init_dry(vocabulary.handle, multiplier, *shape, breakers, len(breakers)))
+    return stages
 
 
 def _likeliest(logits: NDArray[np.float32], count: int) -> NDArray[np.intp]:

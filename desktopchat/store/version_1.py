@@ -16,12 +16,13 @@ import msgspec
 from desktopchat.core.chat import Chat, Message, is_title_from
 from desktopchat.core.errors import AppError
 from desktopchat.core.recording import ANY_MESSAGE, Recordings, RecordingsBuilder, SourceRun
-from desktopchat.core.settings import Options
+from desktopchat.core.settings import Options, Preset
 from desktopchat.core.tokens import Origin, Spelling, TokenProbabilities, Trace
 from desktopchat.core.tree import WholeChat, reattach_strays
 from desktopchat.store import rows
 from desktopchat.store.connection import Connection
 from desktopchat.store.recordings import RecordingStore
+from desktopchat.store.settings import PREFERENCES
 
 UNREADABLE = (msgspec.MsgspecError, zlib.error, AppError, ValueError, TypeError, KeyError, AttributeError)
 _ORIGINS = {"system": Origin.SYSTEM, "user": Origin.USER, "assistant": Origin.EARLIER_REPLY}
@@ -52,6 +53,7 @@ def read_export(record: dict[str, Any]) -> WholeChat:
 
 def convert_tables(connection: Connection) -> None:
     """A row that cannot be read is carried over as it is, for a repair to find."""
+    _convert_presets(connection)
     revision = rows.new_revision()
     chat_ids = connection.query("SELECT id FROM old_chats UNION SELECT chat FROM old_messages")
     for (chat_id,) in chat_ids:
@@ -66,6 +68,17 @@ def convert_tables(connection: Connection) -> None:
             connection.put_rows("INSERT", "chats", [(row[0], revision, deleted, *row[1:])])
         traces = _stored_traces(connection, chat_id, [message.id for message in messages if message.reply])
         RecordingStore(connection, revision).save_all(chat_id, _recordings(messages, traces))
+
+
+def _convert_presets(connection: Connection) -> None:
+    """A preset was only a system prompt."""
+    stored = connection.value("SELECT CAST(value AS BLOB) FROM settings WHERE name = ?", PREFERENCES)
+    try:
+        preferences = msgspec.json.decode(stored)
+        preferences["presets"] = {name: Preset(text) for name, text in preferences.pop("system_presets").items()}
+    except UNREADABLE:
+        return
+    connection.query("UPDATE settings SET value = ? WHERE name = ?", rows.as_json(preferences), PREFERENCES)
 
 
 def _convert_messages(connection: Connection, chat_id: str, revision: int) -> list[Message]:

@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 from desktopchat.chat.service import ChatService
+from desktopchat.core.settings import Preset
 from desktopchat.core.stopping import StopFlag
 from desktopchat.core.tokens import GAP
 from desktopchat.exchange.exporting import FORMATS
@@ -33,6 +34,11 @@ def exported(service, name):
     return "".join(FORMATS[name].write(service.archive.wholes(None, False, True)))
 
 
+def holds(new, old):
+    """Whether it has all that the old one had, beside whatever has been added since."""
+    return all(holds(new[key], value) for key, value in old.items()) if isinstance(old, dict) else new == old
+
+
 def test_every_chat_message_and_token_is_there(released):
     assert len(released.summaries()) == len(EXPORTED)
     for old in EXPORTED:
@@ -42,13 +48,13 @@ def test_every_chat_message_and_token_is_there(released):
             "draft": chat.unsent.text,
             "draft_attachments": [{"name": d.name, "text": d.text} for d in chat.unsent.documents],
         }
-        assert old["chat"].items() <= (new["chat"] | new["chat"]["options"] | unsent).items()
+        assert holds(new["chat"] | new["chat"]["options"] | unsent, old["chat"])
         for was, now, message in zip(old["messages"], new["messages"], whole.messages, strict=True):
             documents = [{"name": each.name, "text": each.text} for each in message.documents]
             now |= {"content": message.content, "reasoning": message.reasoning, "attachments": documents}
             if reply := now["reply"]:
                 now["reply"] = {key: reply[key.replace("opening", "prefill")] for key in was["reply"]}
-            assert was.items() <= now.items()
+            assert holds(now, was)
         assert whole.recordings.replies.keys() == old["traces"].keys()
         for key, was in old["traces"].items():
             trace = whole.recordings.trace(key)
@@ -90,7 +96,8 @@ def test_the_settings_and_the_index_come_along_and_a_second_import_adds_nothing(
     shutil.copy(RELEASED / "chats.sqlite3", folders.database)
     with closing(ChatService(folders)) as service:
         preferences = service.settings.preferences
-        assert (preferences.theme, preferences.zoom, list(preferences.system_presets)) == ("dark", 1, ["Brief"])
+        assert (preferences.theme, preferences.zoom, list(preferences.presets)) == ("dark", 1, ["Brief"])
+        assert preferences.presets["Brief"] == Preset("Be brief.")
         assert service.settings.for_model("thinker.gguf") != service.settings.for_model("other.gguf")
         assert service.archive.search("twelve")
         assert (

@@ -17,6 +17,7 @@ from desktopchat.engine.context import Context
 from desktopchat.engine.speculation import PromptLookup
 from desktopchat.prompt import catalogue
 from tests.support.driver import GREEDY
+from tests.support.processes import wait_for
 
 KINDS = ["attention", "sliding", "recurrent", "hybrid"]
 SHORT = Sampling(temperature=0, max_tokens=6)
@@ -159,6 +160,21 @@ def test_random_use_never_leaves_a_wrong_context(driver, models, kind, monkeypat
     for warm in finished:
         assert_agree(warm, driver.cold(warm))
     assert sum(warm.reply.reused_tokens > 100 for warm in finished) >= 5
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_naming_a_chat_costs_it_none_of_its_context(driver, models, kind, monkeypatch):
+    decoded, decode = [], Context.decode
+    chat = driver.chat(models.random(kind), SHORT)
+    driver.send(chat, words(300))
+    monkeypatch.setattr(Context, "decode", lambda self, ids, **k: decoded.extend(ids) or decode(self, ids, **k))
+    driver.service.titles.suggest(chat.id)
+    wait_for(lambda: driver.service.titles.is_idle)
+    assert 20 < len(decoded) < 100
+    result = driver.send(chat, "And?")
+    assert computed(result) < 12
+    assert result.reply.matched_tokens == result.reply.cached_tokens
+    assert_agree(result, driver.cold(chat))
 
 
 @pytest.mark.parametrize("damage", ["cut", "flipped", "emptied", "missing"])

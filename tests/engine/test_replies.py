@@ -1,8 +1,10 @@
 """What the model emits, through the real decode loop."""
 
 import json
+from contextlib import closing
 from dataclasses import replace
 
+import numpy as np
 import pytest
 
 from desktopchat.core.chat import Stop, StopReason
@@ -11,6 +13,7 @@ from desktopchat.core.events import Delta, Loading, Prefill, Reading
 from desktopchat.core.settings import Hardware, Sampling
 from desktopchat.core.tokens import Kind, Origin, Trace
 from desktopchat.engine import generation
+from desktopchat.engine.sampler import Sampler
 from desktopchat.paths import RESOURCES
 from desktopchat.prompt import catalogue
 from tests.support.driver import GREEDY
@@ -144,12 +147,45 @@ def test_each_sampler_narrows_the_choice(driver, models, narrow):
     assert driver.ask(model, sampling=replace(wide, **narrow)).reply.token_ids == greedy
 
 
-def test_the_repeat_penalty_discourages_repeats(driver, smollm):
-    def distinct_tokens(penalty):
-        sampling = replace(GREEDY, max_tokens=20, repeat_penalty=penalty)
+PENALTIES = [{"repeat_penalty": 10.0}, {"presence_penalty": 2.0, "frequency_penalty": 2.0}, {"dry_multiplier": 10.0}]
+
+
+@pytest.mark.parametrize("penalty", [*PENALTIES, {"frequency_penalty": 2.0}])
+def test_a_penalty_breaks_a_loop(driver, smollm, penalty):
+    def distinct_tokens(**penalty):
+        sampling = replace(GREEDY, **penalty)
         return len(set(driver.ask(smollm, "red, green, " * 9 + "red,", raw=True, sampling=sampling).reply.token_ids))
 
-    assert distinct_tokens(1.0) < 10 < distinct_tokens(10.0)
+    assert distinct_tokens() < 6 < distinct_tokens(**penalty)
+
+
+def test_the_presence_penalty_counts_a_token_once(vocabularies):
+    def drawn(lead, **penalty):
+        vocabulary = vocabularies("llama-spm").vocabulary
+        with closing(Sampler(vocabulary, replace(GREEDY, **penalty), "", [2])) as sampler:
+            for _ in range(3):
+                sampler.accept(500, True)
+            logits = np.zeros(vocabulary.size, np.float32)
+            logits[[500, 600]] = 5 + lead, 5
+            return sampler.draw(logits, True)[0]
+
+    assert [drawn(0.9, presence_penalty=1), drawn(1.1, presence_penalty=1), drawn(2.9, frequency_penalty=1)] == [
+        600,
+        500,
+        600,
+    ]
+
+
+@pytest.mark.parametrize("penalty", PENALTIES)
+@pytest.mark.parametrize(("token", "expected"), [(2, 2), (3, 600)], ids=["the end token", "any other"])
+def test_no_penalty_suppresses_the_end_token(vocabularies, penalty, token, expected):
+    vocabulary = vocabularies("llama-spm").vocabulary
+    with closing(Sampler(vocabulary, replace(GREEDY, **penalty), "", [2])) as sampler:
+        for earlier in [500, 501, 502, token] * 5 + [500, 501, 502]:
+            sampler.accept(earlier, True)
+        logits = np.zeros(vocabulary.size, np.float32)
+        logits[[token, 600]] = 5.01, 5
+        assert sampler.draw(logits, True)[0] == expected
 
 
 def test_the_probabilities_are_the_models_own(driver, smollm):
