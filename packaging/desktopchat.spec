@@ -29,7 +29,7 @@ analysis = Analysis(
     pathex=[str(ROOT)],
     binaries=[(str(path), "llama_cpp/lib") for path in engine],
     datas=[
-        *((str(ROOT / name), f"desktopchat/data/{name}") for name in ("resources", "templates")),
+        *((str(ROOT / name), f"desktopchat/data/{name}") for name in ("docs", "resources", "templates")),
         *(entry for package in ("ziamath", "ziafont", "latex2mathml") for entry in collect_data_files(package)),
     ],
     hiddenimports=[

@@ -18,4 +18,5 @@ def test_a_wheel_finds_its_templates_and_resources_outside_the_checkout(tmp_path
         return subprocess.check_output([sys.executable, *arguments], cwd=tmp_path, env=environment, encoding="utf-8")
 
     assert Path(python("-c", "from desktopchat import paths; print(paths.TEMPLATES)").strip()).is_relative_to(site)
+    assert list(site.glob("desktopchat/data/docs/chatting.md"))
     assert "Everything works" in python("-m", "desktopchat", "self-test")

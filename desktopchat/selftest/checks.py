@@ -99,7 +99,9 @@ class _Checks:
         _require("<|im_end|>" in self.window.page.raw.view.toPlainText(), "The raw view is empty.")
         self.window.toggle_panel()
         self.window.grab()
-        return "code, maths and raw tokens"
+        self.window.show_manual()
+        _require(self.window.manual and self.window.manual.text.toPlainText(), "The manual is empty.")
+        return "code, maths, raw tokens and the manual"
 
     def _export(self) -> str:
         transfers = self.window.transfers

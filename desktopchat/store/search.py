@@ -1,6 +1,9 @@
 """Full-text search of all messages."""
 
 import re
+import unicodedata
+from collections.abc import Iterator
+from functools import cache
 from typing import NamedTuple
 
 from desktopchat.store.connection import Connection
@@ -8,11 +11,12 @@ from desktopchat.store.rows import decode_text
 
 # These scripts put no spaces between words, so each character is indexed as one, and matched as a phrase.
 _UNSPACED = re.compile("([\u0e00-\u0eff\u2e80-\u9fff\uac00-\ud7af\uf900-\ufaff\uff66-\uff9f\U00020000-\U0003ffff])")
+_WORD_START = r"(?<![a-z0-9\u00c0-\u052f])"
 _BATCH = 200
 _MERGE_PAGES = 200
 _MAX_HITS = 100
 _MAX_TERMS = 32
-_CONTEXT_BEFORE = 20
+_CONTEXT_BEFORE = 12
 _SNIPPET_LENGTH = 120
 
 
@@ -80,7 +84,24 @@ def _in_messages(connection: Connection, terms: list[str]) -> list[Hit]:
     ]
 
 
+@cache
+def _accents() -> dict[int, str]:
+    """Each accented letter's plain one."""
+    decomposed = {code: unicodedata.normalize("NFD", chr(code)) for code in range(0xC0, 0x2000)}
+    return {code: parts[0] for code, parts in decomposed.items() if parts[1:] and unicodedata.combining(parts[-1])}
+
+
+def matches(text: str, query: str) -> Iterator[tuple[int, int]]:
+    """Where the query's words are in `text`. Case and accents count as little as they do in the index."""
+    words = sorted(re.findall(r"[^\W_]+", query.translate(_accents())) or query.split(), key=len, reverse=True)
+    # A word matches from its start, unless its script has no spaces.
+    patterns = [("" if _UNSPACED.match(word) else _WORD_START) + re.escape(word) for word in words[:_MAX_TERMS]]
+    plain = text if text.isascii() else text.translate(_accents())
+    return (match.span() for match in re.finditer("|".join(patterns), plain, re.IGNORECASE) if patterns)
+
+
 def _snippet(content: str, term: str) -> str:
-    match = re.search(re.escape(term), content, re.IGNORECASE)
-    start = max(match.start() - _CONTEXT_BEFORE, 0) if match else 0
+    found = next(matches(content, term), (0, 0))[0]
+    start = max(found - _CONTEXT_BEFORE, 0)
+    start = start and (content.find(" ", start - 1, found) + 1 or start)
     return "…" * bool(start) + " ".join(content[start : start + _SNIPPET_LENGTH].split())

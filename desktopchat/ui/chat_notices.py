@@ -2,8 +2,10 @@
 
 from collections.abc import Sequence
 from functools import partial
+from pathlib import Path
 
-from PySide6.QtCore import QTimer, Signal
+from PySide6.QtCore import QTimer, QUrl, Signal
+from PySide6.QtGui import QDesktopServices
 from PySide6.QtWidgets import QWidget
 
 from desktopchat.core.errors import EngineDied, OutOfMemory, TemplateError, UnusableMessage
@@ -16,7 +18,7 @@ from desktopchat.viewmodels.transfers import Transfers
 from desktopchat.viewmodels.workspace import Workspace
 
 _SAFE_HARDWARE = Hardware(gpu_layers=0, context=4096)
-_NEWS_MS = 6000
+_NEWS_MS, _NEWS_WITH_ACTIONS_MS = 6000, 20_000
 
 
 class ChatNotices(QWidget):
@@ -29,7 +31,7 @@ class ChatNotices(QWidget):
         self._dismissed: set[tuple[str, str]] = set()
         self.problem, self.news, self.undo, self.transfer, self.repair = (Notice() for _ in range(5))
         self.setLayout(column(self.repair, self.transfer, self.news, self.undo, self.problem))
-        self._news_timer = QTimer(self, singleShot=True, interval=_NEWS_MS)
+        self._news_timer = QTimer(self, singleShot=True)
         self._news_timer.timeout.connect(self.news.hide)
         shown, deletions = workspace.shown, workspace.deletions
         for signal in (shown.problem_changed, shown.preview_changed, shown.chat_changed, workspace.current_changed):
@@ -48,11 +50,21 @@ class ChatNotices(QWidget):
             )
         )
         transfers.reported.connect(self._report)
+        transfers.exported.connect(self._offer_file)
+        workspace.services.downloads.changed.connect(self._show_problem)
         self._show_problem()
 
     def _tell(self, text: str, is_error: bool, actions: Sequence[tuple[str, Action]] = ()) -> None:
         self.news.show_notice(text, "error" if is_error else "plain", actions, self.news.hide)
-        self._news_timer.stop() if is_error else self._news_timer.start()
+        self._news_timer.stop() if is_error else self._news_timer.start(_NEWS_WITH_ACTIONS_MS if actions else _NEWS_MS)
+
+    def _offer_file(self, summary: str, path: Path) -> None:
+        def open_with_the_system(target: Path) -> None:
+            if not QDesktopServices.openUrl(QUrl.fromLocalFile(target)):
+                self._tell(f"This system has no program that opens {target}.", True)
+
+        places = (("Open", path), ("Show in folder", path.parent))
+        self._tell(summary, False, [(title, partial(open_with_the_system, place)) for title, place in places])
 
     def _show_repair(self, report: str) -> None:
         self.news.hide()
@@ -81,6 +93,13 @@ class ChatNotices(QWidget):
                 "error",
                 [] if path else [("Choose a model", other_model[1])],
                 partial(conversation.refuse, ""),
+            )
+        elif conversation.awaits_model:
+            is_coming = self._workspace.services.downloads.items
+            when = "the model is ready" if is_coming else "you have a model"
+            show(
+                f"Your message will be sent as soon as {when}.",
+                actions=[("Don’t send", partial(conversation.await_model, False))],
             )
         elif isinstance(preview.problem, TemplateError):
             show(str(preview.problem), "error", [("Edit the template", self.editor_requested.emit)])

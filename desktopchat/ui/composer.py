@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from PySide6.QtCore import QEvent, QMimeData, Qt, Signal
-from PySide6.QtGui import QGuiApplication, QInputMethodEvent, QKeyEvent, QResizeEvent, QTextCursor
+from PySide6.QtGui import QGuiApplication, QInputMethodEvent, QKeyEvent, QKeySequence, QResizeEvent, QTextCursor
 from PySide6.QtWidgets import QFrame, QLineEdit, QSizePolicy
 
 from desktopchat.core.chat import MAX_MESSAGE_CHARACTERS
@@ -28,7 +28,9 @@ _MOST_LINES = 9
 
 
 class MessageBox(TextBox):
-    """Grows with its text. Enter submits, and Shift+Enter breaks the line."""
+    """Grows with its text. Ctrl+Enter submits and Shift+Enter breaks the line; Enter does what the user prefers."""
+
+    enter_submits = True
 
     submitted = Signal()
     escaped = Signal()
@@ -54,7 +56,7 @@ class MessageBox(TextBox):
     def keyPressEvent(self, event: QKeyEvent) -> None:
         if event.key() in ENTER_KEYS and self._is_composing:
             self._commit_composition()
-        elif event.key() in ENTER_KEYS and not event.modifiers() & Qt.KeyboardModifier.ShiftModifier:
+        elif event.key() in ENTER_KEYS and self._submits(event.modifiers()):
             self.submitted.emit()
         elif event.key() == Qt.Key.Key_Escape and not self._is_composing:
             self.escaped.emit()
@@ -80,6 +82,10 @@ class MessageBox(TextBox):
     def resizeEvent(self, event: QResizeEvent) -> None:
         super().resizeEvent(event)
         self._fit()
+
+    def _submits(self, modifiers: Qt.KeyboardModifier) -> bool:
+        is_plain = not modifiers & Qt.KeyboardModifier.ShiftModifier
+        return bool(modifiers & Qt.KeyboardModifier.ControlModifier) or (is_plain and self.enter_submits)
 
     def _commit_composition(self) -> None:
         QGuiApplication.inputMethod().commit()
@@ -125,7 +131,6 @@ class Composer(QFrame):
 
         self.box.textChanged.connect(lambda: self._conversation.type(self.box.text()))
         self.box.submitted.connect(self.send)
-        self.box.escaped.connect(lambda: self._conversation.stop())
         self.box.focus_changed.connect(partial(restyle, self, "focused"))
         self.box.files_pasted.connect(self.attach)
         self.box.refused.connect(lambda reason: self._conversation.refuse(reason))
@@ -149,7 +154,9 @@ class Composer(QFrame):
             self.prefill.setText(unsent.prefill)
         if unsent.prefill:
             self._show_prefill(True)
-        self.box.setPlaceholderText("Raw prompt" if is_raw else "Message")
+        keys = QKeySequence("Ctrl+Enter").toString(QKeySequence.SequenceFormat.NativeText)
+        hint = "" if self.box.enter_submits else f" ({keys} sends)"
+        self.box.setPlaceholderText(("Raw prompt" if is_raw else "Message") + hint)
         self._show_marker_chips(self._markers() if is_raw else {})
         self._insert.setVisible(is_raw)
         self._insert.setEnabled(bool(self._markers()))

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 
-from PySide6.QtCore import QEvent, QLocale, QMimeData, QSignalBlocker, QSize, Qt, QTimer, Signal
+from PySide6.QtCore import QEvent, QLocale, QMimeData, QObject, QSignalBlocker, QSize, Qt, QTimer, Signal
 from PySide6.QtGui import QKeyEvent, QKeySequence, QPaintEvent, QTextCursor, QValidator, QWheelEvent
 from PySide6.QtWidgets import (
     QAbstractSpinBox,
@@ -111,6 +111,18 @@ class Number(QDoubleSpinBox):
         self.setFocusPolicy(Qt.FocusPolicy.StrongFocus)
         self.setAlignment(Qt.AlignmentFlag.AlignRight)
         self.valueChanged.connect(lambda: self.edited.emit(self.number()))
+        self._was_selected = False
+        self.lineEdit().installEventFilter(self)
+
+    def eventFilter(self, watched: QObject, event: QEvent) -> bool:
+        """A click selects the number, so that typing replaces it. A second click places the caret."""
+        if event.type() == QEvent.Type.MouseButtonPress:
+            self._was_selected = self.lineEdit().hasSelectedText()
+        elif event.type() == QEvent.Type.MouseButtonRelease and not (
+            self._was_selected or self.lineEdit().hasSelectedText()
+        ):
+            self.selectAll()
+        return False
 
     def number(self) -> float | None:
         if self._unset and self.value() < self._low:

@@ -45,7 +45,9 @@ def build_menus(window: "MainWindow") -> None:
     _chat_menu(bar.addMenu("&Chat"), window)
     _model_menu(bar.addMenu("&Model"), window)
     _view_menu(bar.addMenu("&View"), window)
-    _add(bar.addMenu("&Help"), "&About DesktopChat", window.show_about).setMenuRole(QAction.MenuRole.AboutRole)
+    help_menu = bar.addMenu("&Help")
+    _add(help_menu, "&Manual", window.show_manual, _Key.HelpContents)
+    _add(help_menu, "&About DesktopChat", window.show_about).setMenuRole(QAction.MenuRole.AboutRole)
 
 
 def _file_menu(menu: QMenu, window: "MainWindow") -> None:

@@ -2,83 +2,23 @@
 
 from functools import partial
 
-from PySide6.QtCore import QItemSelectionModel, QModelIndex, QPoint, QRect, QSize, Qt, QTimer, Signal
-from PySide6.QtGui import QColor, QFont, QKeyEvent, QPainter
-from PySide6.QtWidgets import (
-    QFrame,
-    QLineEdit,
-    QListView,
-    QMenu,
-    QStyle,
-    QStyledItemDelegate,
-    QStyleOptionViewItem,
-    QWidget,
-)
+from PySide6.QtCore import QItemSelectionModel, QModelIndex, QPoint, Qt, QTimer, Signal
+from PySide6.QtGui import QKeyEvent
+from PySide6.QtWidgets import QFrame, QLineEdit, QMenu
 
 from desktopchat.core.chat import ChatSummary
 from desktopchat.core.files import valid_unicode
+from desktopchat.core.units import counted
 from desktopchat.store.search import Hit
-from desktopchat.ui import icons, theme
+from desktopchat.ui.chat_list_view import ChatListView
 from desktopchat.ui.dialogs.questions import ask_text
 from desktopchat.ui.fields import ENTER_KEYS
 from desktopchat.ui.widgets import Button, add_action, column, label, pop_up, show_text
-from desktopchat.viewmodels.chat_list import UNTITLED, Heading, Index
+from desktopchat.viewmodels.chat_list import Heading
 from desktopchat.viewmodels.downloads import State
 from desktopchat.viewmodels.workspace import Workspace
 
 _SEARCH_PAUSE_MS = 120
-
-
-class _RowPainter(QStyledItemDelegate):
-    def __init__(self, workspace: Workspace, parent: QWidget) -> None:
-        super().__init__(parent)
-        self._workspace = workspace
-
-    def sizeHint(self, option: QStyleOptionViewItem, index: Index) -> QSize:
-        lines = 2 if isinstance(self._workspace.chats.rows[index.row()], Hit) else 1
-        return QSize(100, option.fontMetrics.height() * lines + 16)
-
-    def paint(self, painter: QPainter, option: QStyleOptionViewItem, index: Index) -> None:
-        row, colours, state = self._workspace.chats.rows[index.row()], theme.colours(), option.state
-        rect, font = option.rect.adjusted(0, 1, 0, -1), QFont(option.font)
-        painter.save()
-        painter.setRenderHint(QPainter.RenderHint.Antialiasing)
-        is_selected, is_live = state & QStyle.StateFlag.State_Selected, state & QStyle.StateFlag.State_Enabled
-        if is_selected or (is_live and state & (QStyle.StateFlag.State_MouseOver | QStyle.StateFlag.State_HasFocus)):
-            by_keyboard = state & QStyle.StateFlag.State_HasFocus
-            painter.setPen(QColor(colours.accent) if by_keyboard else Qt.PenStyle.NoPen)
-            painter.setBrush(QColor(colours.tint if is_selected else colours.hover))
-            painter.drawRoundedRect(rect.toRectF().adjusted(0.5, 0.5, -0.5, -0.5), 8, 8)
-        rect.adjust(10, 0, -8, 0)
-
-        def write(text: str, place: QRect, colour: str) -> None:
-            painter.setFont(font)
-            painter.setPen(QColor(colour))
-            elided = painter.fontMetrics().elidedText(
-                " ".join(text.split()), Qt.TextElideMode.ElideRight, place.width()
-            )
-            painter.drawText(place, Qt.AlignmentFlag.AlignVCenter, elided)
-
-        if isinstance(row, Heading):
-            font.setPointSizeF(font.pointSizeF() * 0.88)
-            font.setWeight(QFont.Weight.DemiBold)
-            if row.is_folder:
-                for name, left in (("folder", rect.left()), ("right" if row.is_closed else "down", rect.right() - 16)):
-                    icons.icon(name, colours.muted).paint(painter, QRect(left, rect.center().y() - 8, 16, 16))
-            write(
-                row.title, rect.adjusted(22, 0, -20, 0) if row.is_folder else rect.adjusted(0, 8, 0, 0), colours.muted
-            )
-        elif isinstance(row, Hit):
-            write(row.title or UNTITLED, rect.adjusted(0, 4, 0, -rect.height() // 2), colours.text)
-            font.setPointSizeF(font.pointSizeF() * 0.9)
-            write(row.snippet or "The title matches", rect.adjusted(0, rect.height() // 2, 0, -4), colours.muted)
-        else:
-            if is_busy := self._workspace.is_busy(row.id):
-                painter.setPen(Qt.PenStyle.NoPen)
-                painter.setBrush(QColor(colours.accent))
-                painter.drawEllipse(QPoint(rect.right() - 4, rect.center().y() + 1), 3, 3)
-            write(row.title or UNTITLED, rect.adjusted(0, 0, -14 * is_busy, 0), colours.text)
-        painter.restore()
 
 
 class Sidebar(QFrame):
@@ -98,15 +38,7 @@ class Sidebar(QFrame):
         self.search.setAccessibleName("Search all chats")
         self._nothing = label(look="muted", wrap=True)
         self._nothing.setContentsMargins(10, 8, 8, 0)
-        self.list = QListView(uniformItemSizes=True)
-        self.list.setMouseTracking(True)
-        self.list.setObjectName("chatList")
-        self.list.setAccessibleName("Chats")
-        self.list.setItemDelegate(_RowPainter(workspace, self.list))
-        self.list.setSelectionMode(QListView.SelectionMode.ExtendedSelection)
-        self.list.setEditTriggers(QListView.EditTrigger.DoubleClicked)
-        self.list.setHorizontalScrollBarPolicy(Qt.ScrollBarPolicy.ScrollBarAlwaysOff)
-        self.list.setContextMenuPolicy(Qt.ContextMenuPolicy.CustomContextMenu)
+        self.list = ChatListView(workspace)
         self.models_button = Button("Models", self.models_requested.emit, "flat", "model")
         self.setLayout(
             column(self.new_button, self.search, self._nothing, (self.list, 1), self.models_button, margins=10)
@@ -114,11 +46,10 @@ class Sidebar(QFrame):
         timer = QTimer(self, singleShot=True, interval=_SEARCH_PAUSE_MS)
         timer.timeout.connect(lambda: workspace.search(valid_unicode(self.search.text())))
         self.search.textChanged.connect(lambda: timer.start())
-        self._chats.renamed.connect(lambda: QTimer.singleShot(0, self, self.chat_clicked.emit))
+        for renamed in (self._chats.renamed, self._chats.folder_renamed):
+            renamed.connect(lambda: QTimer.singleShot(0, self, self.chat_clicked.emit))
         self.list.clicked.connect(self._activate)
-        self.list.customContextMenuRequested.connect(
-            lambda point: pop_up(self, self.fill_menu, self.list.mapToGlobal(point))
-        )
+        self.list.customContextMenuRequested.connect(self._pop_up)
         workspace.shown.branch_changed.connect(self.list.viewport().update)
         workspace.reply_ended.connect(lambda: self.list.viewport().update())
         workspace.services.downloads.changed.connect(self._show_downloads)
@@ -139,6 +70,9 @@ class Sidebar(QFrame):
         return list(dict.fromkeys(row[0] for row in rows)) or [self._workspace.current.id]
 
     def rename(self) -> None:
+        if self._focused_folder():
+            self.list.edit(self.list.currentIndex())
+            return
         chat_id = self.selected_ids()[0]
         if (row := self._chats.row_of(chat_id)) >= 0 and self.isVisible():
             self.list.edit(self._chats.index(row))
@@ -180,7 +114,11 @@ class Sidebar(QFrame):
     def keyPressEvent(self, event: QKeyEvent) -> None:
         if event.key() == Qt.Key.Key_Delete and self.list.hasFocus():
             # Never for a key that is held down, nor for a search hit, where it was meant for the query.
-            if not event.isAutoRepeat() and self.list.selectedIndexes() and not self.search.text():
+            if event.isAutoRepeat() or self.search.text():
+                return
+            if folder := self._focused_folder():
+                self._workspace.delete_folder(folder.title)
+            elif self.list.selectedIndexes():
                 self._workspace.delete(self.selected_ids())
         elif event.key() in ENTER_KEYS and self.list.hasFocus():
             self._activate(self.list.currentIndex())
@@ -191,6 +129,34 @@ class Sidebar(QFrame):
             self.search.clear()
         else:
             super().keyPressEvent(event)
+
+    def _focused_folder(self) -> Heading | None:
+        row = self._chats.rows[index.row()] if (index := self.list.currentIndex()).isValid() else None
+        return row if isinstance(row, Heading) and row.is_folder and self.list.hasFocus() else None
+
+    def _pop_up(self, point: QPoint) -> None:
+        """The menu is for the row under the pointer, which need not be the chat on show."""
+        row = self._chats.rows[index.row()] if (index := self.list.indexAt(point)).isValid() else Heading("")
+        if not isinstance(row, Heading):
+            if index not in self.list.selectedIndexes():
+                self.list.selectionModel().setCurrentIndex(index, QItemSelectionModel.SelectionFlag.ClearAndSelect)
+            pop_up(self, self.fill_menu, self.list.mapToGlobal(point))
+        elif row.is_folder:
+            pop_up(self, partial(self._fill_menu_of_folder, row), self.list.mapToGlobal(point))
+
+    def _fill_menu_of_folder(self, folder: Heading, menu: QMenu) -> None:
+        def rename() -> None:
+            if folder in self._chats.rows:
+                self.list.edit(self._chats.index(self._chats.rows.index(folder)))
+
+        workspace, name = self._workspace, folder.title
+        add_action(menu, "Rename folder", rename)
+        self.export_requested.emit(menu.addMenu("Export"), self._chats.ids_in(name))
+        menu.addSeparator()
+        add_action(menu, "Remove folder, keep its chats", partial(workspace.move_folder, name, ""))
+        add_action(
+            menu, f"Delete folder and its {counted(folder.chats, 'chat')}", partial(workspace.delete_folder, name)
+        )
 
     def _new_chat(self) -> None:
         self.search.clear()

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from html import escape
 
-from PySide6.QtCore import QEvent, QPoint, Qt, Signal
+from PySide6.QtCore import QEvent, QPoint, QSize, Qt, Signal
 from PySide6.QtGui import QAction, QPainter, QPaintEvent
 from PySide6.QtWidgets import (
     QBoxLayout,
@@ -82,6 +82,11 @@ def empty(layout: QLayout) -> None:
         if widget := item.widget():
             widget.hide()
             widget.deleteLater()
+
+
+def usable_size(window: QWidget) -> QSize:
+    """The screen's, less room for the frame that the system draws."""
+    return window.screen().availableSize() - QSize(8, 40)
 
 
 def label(text: str = "", look: str = "", wrap: bool = False) -> QLabel:

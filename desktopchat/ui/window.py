@@ -13,15 +13,18 @@ from desktopchat.core.files import safe_file_name
 from desktopchat.core.settings import Preferences
 from desktopchat.ui import icons, tab_order, theme
 from desktopchat.ui.chat_page import ChatPage
+from desktopchat.ui.composer import MessageBox
 from desktopchat.ui.dialogs import files
 from desktopchat.ui.dialogs.questions import confirm, show_details
+from desktopchat.ui.keyboard import Keyboard
 from desktopchat.ui.menus import build_menus
 from desktopchat.ui.sidebar import Sidebar
-from desktopchat.ui.widgets import add_action, frame, row
+from desktopchat.ui.widgets import add_action, frame, row, usable_size
 from desktopchat.viewmodels.transfers import Transfers
 from desktopchat.viewmodels.workspace import Workspace
 
 if TYPE_CHECKING:
+    from desktopchat.ui.dialogs.manual import Manual
     from desktopchat.ui.dialogs.models import ModelsWindow
     from desktopchat.ui.dialogs.preferences import PreferencesDialog
     from desktopchat.ui.panel.panel import Panel
@@ -42,6 +45,8 @@ class MainWindow(QMainWindow):
         self._panel: Panel | None = None
         self.models_window: ModelsWindow | None = None
         self.preferences_dialog: PreferencesDialog | None = None
+        self.manual: Manual | None = None
+        MessageBox.enter_submits = self._settings.preferences.enter_sends
         self._apply_theme()
         self.setWindowTitle("DesktopChat")
         self.setWindowIcon(icons.app_icon())
@@ -50,8 +55,9 @@ class MainWindow(QMainWindow):
         self._parts = row(self.sidebar, (self.page, 1), spacing=0)
         self._parts.setSizeConstraint(QLayout.SizeConstraint.SetNoConstraint)
         self.setCentralWidget(frame(self._parts))
-        self.setMinimumSize(790, 500)
+        self.setMinimumSize(QSize(700, 480).boundedTo(usable_size(self)))
         build_menus(self)
+        Keyboard(workspace, self.page, self)
 
         page = self.page
         for source in (page.top_bar, page.notices):
@@ -63,12 +69,13 @@ class MainWindow(QMainWindow):
         self.sidebar.models_requested.connect(lambda: self.show_models(int(not workspace.services.library.entries)))
         self.sidebar.hit_opened.connect(page.show_search_hit)
         self.sidebar.chat_clicked.connect(page.composer.box.setFocus)
-        self.transfers.reported.connect(lambda: page.composer.box.setFocus())
+        for signal in (self.transfers.reported, self.transfers.exported):
+            signal.connect(lambda: page.composer.box.setFocus())
         self.sidebar.export_requested.connect(self.fill_export_menu)
         self._settings.preferences_changed.connect(self._on_preferences)
         QApplication.styleHints().colorSchemeChanged.connect(self._on_system_scheme)
         if not self.restoreGeometry(self._settings.preferences.window_geometry):
-            self.resize(QSize(1180, 780).boundedTo(self.screen().availableSize()))
+            self.resize(QSize(1180, 780).boundedTo(usable_size(self)))
         self._arrange()
         page.composer.box.setFocus()
 
@@ -79,6 +86,7 @@ class MainWindow(QMainWindow):
 
             self._panel = Panel(self.workspace)
             self._panel.template.edit_requested.connect(self.edit_template)
+            self._panel.hardware.manual_requested.connect(self.show_manual)
             self._parts.addWidget(self._panel)
         return self._panel
 
@@ -125,6 +133,14 @@ class MainWindow(QMainWindow):
             TemplateEditor(self.workspace.current, self).open()
         else:
             self.workspace.current.refuse("A template belongs to a model, so choose one that can be used first.")
+
+    def show_manual(self, page: str = "chatting.md") -> None:
+        from desktopchat.ui.dialogs.manual import Manual
+
+        self.manual = self.manual or Manual(self)
+        self.manual.show()
+        self.manual.show_page(page)
+        self.manual.activateWindow()
 
     def show_about(self) -> None:
         folders = self.workspace.services.folders
@@ -235,4 +251,7 @@ class MainWindow(QMainWindow):
         now = self._settings.preferences
         if (now.theme, now.zoom) != (before.theme, before.zoom):
             self._apply_theme()
+        if now.enter_sends != before.enter_sends:
+            MessageBox.enter_submits = now.enter_sends
+            self.page.composer.update_state()
         self._arrange()

@@ -25,15 +25,28 @@ def stop_caption(reply: Reply) -> str:
     return _UNUSUAL_STOPS.get(reply.stop.reason, "")
 
 
-def statistics(reply: Reply) -> str:
-    parts = [reply.model]
-    if reply.timings.tokens_per_second:
-        parts.append(f"{reply.timings.tokens_per_second:.{int(reply.timings.tokens_per_second < 10)}f} tok/s")
-    if reply.timings.first_token:
-        parts.append(f"first token {format_duration(reply.timings.first_token)}")
-        parts.append(f"{reply.reused_tokens:,} reused, {reply.prompt_tokens - reply.reused_tokens:,} computed")
+def _line_of(parts: list[str]) -> str:
     # Lines break only between the parts.
     return " · ".join(part.replace(" ", "\u00a0") for part in parts if part)
+
+
+def statistics(reply: Reply) -> str:
+    length, speed = len(reply.token_ids), reply.timings.tokens_per_second
+    return _line_of(
+        [reply.model, counted(length, "token") * bool(length), f"{speed:.{int(speed < 10)}f} tokens/s" * bool(speed)]
+    )
+
+
+def provenance(reply: Reply) -> str:
+    """Whose tokens these are, and what reading their prompt took."""
+    first_token = reply.timings.first_token
+    return _line_of(
+        [
+            f"Written by {reply.model}" * bool(reply.model),
+            f"first token {format_duration(first_token)}" * bool(first_token),
+            f"{reply.reused_tokens:,} reused, {reply.prompt_tokens - reply.reused_tokens:,} computed",
+        ]
+    )
 
 
 def why_stopped(reply: Reply) -> str:

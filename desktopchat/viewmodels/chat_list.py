@@ -1,16 +1,22 @@
 """The sidebar's rows: chats under their headings, or the hits of a search."""
 
+import json
 from bisect import bisect_left
+from collections import Counter
+from collections.abc import Sequence
 from datetime import datetime, timedelta
 from typing import Any, NamedTuple
 
-from PySide6.QtCore import QAbstractListModel, QModelIndex, QObject, QPersistentModelIndex, Qt, Signal
+from PySide6.QtCore import QAbstractListModel, QMimeData, QModelIndex, QObject, QPersistentModelIndex, Qt, Signal
 
 from desktopchat.core.chat import ChatSummary
 from desktopchat.store.search import Hit
+from desktopchat.viewmodels.settings import Settings
 
 Index = QModelIndex | QPersistentModelIndex
 UNTITLED = "New chat"
+_PINNED = "Pinned"
+_DRAGGED_CHATS = "application/x-desktopchat-chats"
 _PERIODS = {"Today": 0, "Yesterday": 1, "Previous 7 days": 7, "Previous 30 days": 30}
 
 
@@ -18,6 +24,7 @@ class Heading(NamedTuple):
     title: str
     is_folder: bool = False
     is_closed: bool = False
+    chats: int = 0
 
 
 Row = Heading | ChatSummary | Hit
@@ -25,13 +32,17 @@ Row = Heading | ChatSummary | Hit
 
 class ChatList(QAbstractListModel):
     renamed = Signal(str, str)
+    folder_renamed = Signal(str, str)
+    # Chats' ids, and the pin and folder of the place where they were dropped.
+    dropped = Signal(list, object)
 
-    def __init__(self, parent: QObject) -> None:
+    def __init__(self, settings: Settings, parent: QObject) -> None:
         super().__init__(parent)
+        self._settings = settings
         self.summaries: dict[str, ChatSummary] = {}
         self.rows: list[Row] = []
         self._hits: list[Hit] | None = None
-        self._closed: set[str] = set()
+        self.query = ""
 
     @property
     def folders(self) -> list[str]:
@@ -39,6 +50,9 @@ class ChatList(QAbstractListModel):
 
     def newest_first(self) -> list[ChatSummary]:
         return sorted(self.summaries.values(), key=lambda summary: -summary.updated)
+
+    def ids_in(self, folder: str) -> list[str]:
+        return [summary.id for summary in self.summaries.values() if summary.folder == folder]
 
     def replace_all(self, summaries: list[ChatSummary]) -> None:
         if (by_id := {summary.id: summary for summary in summaries}) != self.summaries:
@@ -50,12 +64,13 @@ class ChatList(QAbstractListModel):
             self.summaries[summary.id] = summary
             self._arrange()
 
-    def show_hits(self, hits: list[Hit] | None) -> None:
-        self._hits = hits
+    def show_hits(self, hits: list[Hit] | None, query: str = "") -> None:
+        self._hits, self.query = hits, query
         self._arrange()
 
     def toggle_folder(self, name: str) -> None:
-        self._closed ^= {name}
+        closed = set(self._settings.preferences.closed_folders).intersection(self.folders) ^ {name}
+        self._settings.change(closed_folders=tuple(sorted(closed)))
         self._arrange()
 
     def row_of(self, chat_id: str) -> int:
@@ -76,14 +91,37 @@ class ChatList(QAbstractListModel):
         row, title = self.rows[index.row()], " ".join(str(value).split())
         if isinstance(row, ChatSummary) and title and title != (row.title or UNTITLED):
             self.renamed.emit(row.id, title)
+        elif isinstance(row, Heading) and title and title != row.title:
+            self.folder_renamed.emit(row.title, title)
         return True
 
     def flags(self, index: Index) -> Qt.ItemFlag:
-        row = self.rows[index.row()] if index.isValid() else Heading("")
+        flag, row = Qt.ItemFlag, self.rows[index.row()] if index.isValid() else Heading("")
         if isinstance(row, Heading):
-            return Qt.ItemFlag.ItemIsEnabled if row.is_folder else Qt.ItemFlag.NoItemFlags
-        flags = Qt.ItemFlag.ItemIsEnabled | Qt.ItemFlag.ItemIsSelectable
-        return flags if isinstance(row, Hit) else flags | Qt.ItemFlag.ItemIsEditable
+            return flag.ItemIsEnabled | flag.ItemIsEditable if row.is_folder else flag.NoItemFlags
+        flags = flag.ItemIsEnabled | flag.ItemIsSelectable
+        return flags if isinstance(row, Hit) else flags | flag.ItemIsEditable | flag.ItemIsDragEnabled
+
+    def mimeTypes(self) -> list[str]:
+        return [_DRAGGED_CHATS]
+
+    def mimeData(self, indexes: Sequence[QModelIndex]) -> QMimeData:
+        (data := QMimeData()).setData(
+            _DRAGGED_CHATS, json.dumps([self.rows[each.row()][0] for each in indexes]).encode()
+        )
+        return data
+
+    def heading_of(self, row: int) -> int | None:
+        """The row of the heading that this row is, or is under."""
+        return next((n for n in range(row, -1, -1) if isinstance(self.rows[n], Heading)), None)
+
+    def drop(self, data: QMimeData, row: int | None) -> None:
+        """Onto the heading in this row. Anywhere but a folder or the pinned chats takes chats out of both."""
+        heading = None if row is None else self.rows[row]
+        folder = heading.title if isinstance(heading, Heading) and heading.is_folder else ""
+        fields = {"pinned": True} if heading == Heading(_PINNED) else {"pinned": False, "folder": folder}
+        chat_ids = json.loads(bytes(data.data(_DRAGGED_CHATS).data()))
+        self.dropped.emit([chat_id for chat_id in chat_ids if chat_id in self.summaries], fields)
 
     def _arrange(self) -> None:
         rows: list[Row] = (
@@ -98,8 +136,12 @@ class ChatList(QAbstractListModel):
         midnight = datetime.now().replace(hour=0, minute=0, second=0, microsecond=0)
         limits = [-(midnight - timedelta(days=days)).timestamp() for days in _PERIODS.values()]
         periods = [Heading(title) for title in (*_PERIODS, "Older")]
-        folders = {name: Heading(name, True, name in self._closed) for name in self.folders}
-        pinned = Heading("Pinned")
+        closed, sizes = (
+            self._settings.preferences.closed_folders,
+            Counter(chat.folder for chat in self.summaries.values()),
+        )
+        folders = {name: Heading(name, True, name in closed, sizes[name]) for name in self.folders}
+        pinned = Heading(_PINNED)
         groups: dict[Heading, list[Row]] = {heading: [] for heading in (pinned, *folders.values(), *periods)}
         for chat in self.newest_first():
             heading = pinned if chat.pinned else folders.get(chat.folder) or periods[bisect_left(limits, -chat.updated)]
@@ -107,6 +149,6 @@ class ChatList(QAbstractListModel):
         return [
             row
             for heading, chats in groups.items()
-            if chats
+            if chats or heading.is_folder
             for row in [heading, *([] if heading.is_closed else chats)]
         ]

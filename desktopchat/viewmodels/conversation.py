@@ -8,7 +8,7 @@ from PySide6.QtCore import QObject, Signal
 from desktopchat.chat.replies import can_continue
 from desktopchat.chat.turn import Turn
 from desktopchat.core.chat import Chat, Message, last_generated
-from desktopchat.core.errors import AppError, StorageError, UnusableMessage
+from desktopchat.core.errors import AppError, ModelError, StorageError, UnusableMessage
 from desktopchat.core.events import Loading, Prefill, Reading, Request
 from desktopchat.core.settings import Hardware, ModelSettings, Options
 from desktopchat.core.tokens import Trace
@@ -18,6 +18,8 @@ from desktopchat.viewmodels.preview import PromptPreview
 from desktopchat.viewmodels.services import Services
 
 _PROMPT_FIELDS = {"text", "documents", "system_prompt", "thinking", "raw", "template", "hardware", "sampling"}
+# The options that choosing a model sets.
+_MODELS_FIELDS = ("model", "system_prompt", "template", "hardware")
 
 
 class Conversation(QObject):
@@ -44,10 +46,15 @@ class Conversation(QObject):
         self.progress: Loading | Reading | None = None
         # Why the last thing that the user tried was refused.
         self.refusal = ""
+        # Set when the user has sent a message before there was a model.
+        self.awaits_model = False
+        # What to go back to, until the model that was just chosen has proved usable.
+        self._before_choice: tuple[Options, str] | None = None
         self.preview = PromptPreview(
             services, lambda: self.next_request() if self.is_shown and not self.is_busy else None, self
         )
         self.preview.set_model(self.options.model)
+        self.preview.changed.connect(self._judge_choice)
         services.settings.model_changed.connect(self._on_model_settings)
         services.library.deleted.connect(self._on_model_deleted)
 
@@ -120,12 +127,21 @@ class Conversation(QObject):
 
     def choose_model(self, path: str) -> None:
         if path != self.options.model:
+            self._before_choice = self._before_choice or (self.options, self.services.settings.preferences.last_model)
             # A chat that has not begun takes the new model's default system prompt, unless one was typed.
             untouched = not len(self.tree) and self.options.system_prompt == self.model_settings.system_prompt
             system = (self.services.settings.for_model(path) if untouched else self.options).system_prompt
             self.change(model=path, system_prompt=system, template=None, hardware=None)
         self.services.settings.change(last_model=path)
         self.preview.try_again()
+        if self.awaits_model:
+            self.await_model(False)
+            self.send()
+
+    def await_model(self, awaits: bool) -> None:
+        self.awaits_model = awaits
+        self.refuse("")
+        self.problem_changed.emit()
 
     def change_model_settings(self, **fields: Any) -> None:
         """What is chosen for the model also replaces this chat's own choice from the command line."""
@@ -139,7 +155,12 @@ class Conversation(QObject):
 
     def send(self) -> bool:
         unsent = self.chat.unsent
-        return bool(unsent.text.strip() or unsent.documents) and self._start(lambda: self._replies.send(self.id))
+        if not (unsent.text.strip() or unsent.documents):
+            return False
+        if not self.options.model:
+            self.await_model(True)
+            return False
+        return self._start(lambda: self._replies.send(self.id))
 
     def edit(self, message_id: str, text: str, keeps_later_turns: bool = False) -> bool:
         return self._start(lambda: self._replies.edit(self.id, message_id, text, keeps_later_turns))
@@ -239,10 +260,22 @@ class Conversation(QObject):
         # A failure to save has a notice of its own, which goes when saving works again.
         if turn.was_refused and not isinstance(turn.error, StorageError):
             self.refuse(str(turn.error))
+        if not (turn.error or turn.was_stopped) and self.services.settings.preferences.model_titles:
+            self._service.titles.suggest(self.id)
         # After Stop or a failure, the machine goes quiet until the user types again.
         if not turn.error or isinstance(turn.error, UnusableMessage):
             self.preview.refresh(may_read=not turn.was_stopped, delay_ms=0)
         self.reply_ended.emit(self.branch[-1] if self.branch and not turn.was_refused else None)
+
+    def _judge_choice(self) -> None:
+        problem, before = self.preview.problem, self._before_choice
+        if before and (self.preview.checked or isinstance(problem, ModelError)):
+            self._before_choice = None
+            if not self.preview.checked:
+                options, last_model = before
+                self.change(**{name: getattr(options, name) for name in _MODELS_FIELDS})
+                self.services.settings.change(last_model=last_model)
+                self.refuse(str(problem))
 
     def _on_model_settings(self, path: str) -> None:
         if path == self.options.model and self.is_shown:

@@ -25,6 +25,7 @@ class Transfers(QObject):
     changed = Signal()
     # A summary, and a line for each thing that went wrong.
     reported = Signal(str, list)
+    exported = Signal(str, object)
 
     def __init__(self, workspace: Workspace) -> None:
         super().__init__(workspace)
@@ -67,7 +68,9 @@ class Transfers(QObject):
             write_file(path, form.write(chats())) if form.write else write_pdf(path, chats())
 
         self._run(
-            "Exporting", work, lambda _: self.reported.emit(f"Exported {counted(written, 'chat')} to {path.name}.", [])
+            "Exporting",
+            work,
+            lambda _: self.exported.emit(f"Exported {counted(written, 'chat')} to {path.name}.", path),
         )
 
     def convert(self, folder: Path) -> None:

@@ -1,18 +1,27 @@
 """All of the user's chats: which are open, which is shown, and what happens to them as wholes."""
 
+import time
 from contextlib import suppress
 from typing import Any
 
 from PySide6.QtCore import QObject, Signal
 
+from desktopchat.core.chat import title_from
 from desktopchat.core.errors import AppError, DamagedDatabase, StorageError
 from desktopchat.core.settings import Options
 from desktopchat.core.units import counted
 from desktopchat.store.search import Hit
-from desktopchat.viewmodels.chat_list import ChatList
+from desktopchat.viewmodels.chat_list import UNTITLED, ChatList
 from desktopchat.viewmodels.conversation import Conversation
 from desktopchat.viewmodels.services import Services
 from desktopchat.viewmodels.undo import UndoStack
+
+_MOST_BLANKS_TRIED = 20
+_NAME_LENGTH = 40
+
+
+def _quoted(name: str) -> str:
+    return f"“{name if len(name) <= _NAME_LENGTH else name[: _NAME_LENGTH - 1].rstrip() + '…'}”"
 
 
 class Shown(QObject):
@@ -35,7 +44,7 @@ class Workspace(QObject):
     def __init__(self, services: Services) -> None:
         super().__init__(services)
         self.services = services
-        self.chats = ChatList(self)
+        self.chats = ChatList(services.settings, self)
         self.shown = Shown(self)
         self._service = services.chats
         self._open: dict[str, Conversation] = {}
@@ -47,6 +56,8 @@ class Workspace(QObject):
         self.deletions = UndoStack(services, self)
         self._list_chats()
         self.chats.renamed.connect(lambda chat_id, title: self.organise([chat_id], title=title))
+        self.chats.folder_renamed.connect(self.move_folder)
+        self.chats.dropped.connect(lambda chat_ids, fields: self.organise(chat_ids, **fields))
         services.tasks.failed.connect(self.complain)
         services.downloads.finished.connect(self.adopt_model)
         bridge = services.bridge
@@ -85,8 +96,18 @@ class Workspace(QObject):
         self.told.emit(str(problem), True)
 
     def new_chat(self) -> None:
-        if not self.current.is_blank:
-            self._show(self._create(self.current.options.model))
+        """A chat in which nothing has been done serves again, so that they do not pile up."""
+        if self.current.is_blank:
+            return
+        model = self.services.settings.preferences.last_model or self.current.options.model
+        for summary in [each for each in self.chats.newest_first() if not each.title][:_MOST_BLANKS_TRIED]:
+            with suppress(AppError):
+                if self._is_untouched(blank := self._conversation(summary.id)):
+                    self._service.set_options(blank.id, **vars(self._fresh_options(model)))
+                    self.organise([blank.id], updated=time.time())
+                    self._show(blank)
+                    return
+        self._show(self._create(model))
 
     def open_chat(self, chat_id: str) -> bool:
         try:
@@ -108,9 +129,10 @@ class Workspace(QObject):
 
     def adopt_model(self, path: str) -> None:
         self.services.library.rescan()
-        if not self.current.options.model:
-            self.current.choose_model(path)
-        else:
+        waiting = [each for each in self._open.values() if each.awaits_model or each is self.current]
+        for conversation in (lacking := [each for each in waiting if not each.options.model]):
+            conversation.choose_model(path)
+        if not lacking:
             self.told.emit(f"{self.services.library.name_of(path)} is ready: choose it at the top of a chat.", False)
 
     def organise(self, chat_ids: list[str], **fields: Any) -> None:
@@ -128,8 +150,18 @@ class Workspace(QObject):
     def duplicate(self, chat_id: str) -> None:
         self.services.tasks.run(lambda: self._service.archive.duplicate(chat_id), self.open_chat)
 
-    def delete(self, chat_ids: list[str]) -> None:
-        shown = self.current.id
+    def move_folder(self, name: str, new_name: str) -> None:
+        """Renames a folder. With no new name, its chats are taken out of it."""
+        self.organise(self.chats.ids_in(name), folder=new_name)
+
+    def delete_folder(self, name: str) -> None:
+        chat_ids = self.chats.ids_in(name)
+        self.delete(chat_ids, f"the folder {_quoted(name)} and its {counted(len(chat_ids), 'chat')}")
+
+    def delete(self, chat_ids: list[str], what: str = "") -> None:
+        shown, first = self.current.id, self.chats.summaries.get(chat_ids[0])
+        others = f" and {counted(len(chat_ids) - 1, 'other chat')}" * (len(chat_ids) > 1)
+        what = what or _quoted((first and first.title) or UNTITLED) + others
         deletion = self._service.delete_chats(chat_ids)
         self._drop(chat_ids)
 
@@ -138,14 +170,17 @@ class Workspace(QObject):
             if shown in chat_ids:
                 self.open_chat(shown)
 
-        self.deletions.push(f"Deleted {counted(len(chat_ids), 'chat')}", deletion, after_undo)
+        self.deletions.push(f"Deleted {what}", deletion, after_undo)
 
     def delete_message(self, message_id: str) -> None:
         self.current.sync()
         if not self.current.is_busy and message_id in self.current.tree:
+            start = title_from(self.current.tree[message_id])
             deletion = self._service.delete_messages(self.current.id, [message_id])
             self.sync()
-            self.deletions.push("Deleted a message", deletion, self.sync)
+            self.deletions.push(
+                f"Deleted the message {_quoted(start)}" if start else "Deleted a message", deletion, self.sync
+            )
 
     def search(self, text: str) -> None:
         self._searches += 1
@@ -153,7 +188,7 @@ class Workspace(QObject):
 
         def show(hits: list[Hit]) -> None:
             if number == self._searches:
-                self.chats.show_hits(hits)
+                self.chats.show_hits(hits, text)
 
         if self._query:
             self.services.tasks.run(lambda: self._service.archive.search(text), show)
@@ -217,8 +252,15 @@ class Workspace(QObject):
 
     def _create(self, model: str) -> Conversation:
         model = self.services.settings.preferences.last_model or model
-        options = Options(model, self.services.settings.for_model(model).system_prompt)
-        return self._track(self._service.create(options))
+        return self._track(self._service.create(self._fresh_options(model)))
+
+    def _fresh_options(self, model: str) -> Options:
+        return Options(model, self.services.settings.for_model(model).system_prompt)
+
+    def _is_untouched(self, conversation: Conversation) -> bool:
+        chat = conversation.chat
+        is_as_new = chat.options == self._fresh_options(chat.options.model) and not (chat.pinned or chat.folder)
+        return conversation.is_blank and is_as_new
 
     def _conversation(self, chat_id: str) -> Conversation:
         if chat_id in self._open:
@@ -264,7 +306,7 @@ class Workspace(QObject):
 
     def _release_unused(self) -> None:
         for chat_id, conversation in list(self._open.items()):
-            if conversation is not self.current and not conversation.is_busy:
+            if conversation is not self.current and not (conversation.is_busy or conversation.awaits_model):
                 self._release(chat_id)
 
     def _release(self, chat_id: str) -> None:

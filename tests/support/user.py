@@ -1,7 +1,7 @@
 """Drives the real window with the mouse and the keyboard."""
 
 from PySide6.QtCore import QCoreApplication, QEvent, Qt
-from PySide6.QtGui import QGuiApplication
+from PySide6.QtGui import QContextMenuEvent, QGuiApplication
 from PySide6.QtTest import QTest
 from PySide6.QtWidgets import QAbstractButton, QApplication, QDialog, QFileDialog, QLineEdit, QMenu
 
@@ -14,10 +14,12 @@ class User:
     def __init__(self, qtbot, folders):
         self.qtbot, self.folders, self.window = qtbot, folders, None
 
-    def start(self, model=None):
+    def start(self, model=None, model_titles=False):
+        """A scripted model would give every chat the same title."""
         self.window = app.open_window(self.folders, model)
         self.workspace, self.page = self.window.workspace, self.window.page
         self.services, self.composer = self.workspace.services, self.page.composer
+        self.services.settings.change(model_titles=model_titles)
         self.window.resize(1100, 720)
         self.focus_window()
         self.settle()
@@ -73,7 +75,7 @@ class User:
             QApplication.processEvents()
             service = self.services.chats
             idle = service.pool.is_idle and not service.upkeep.is_starting and not self.services.tasks.running
-            idle = idle and self.services.bridge.is_quiet
+            idle = idle and service.titles.is_idle and self.services.bridge.is_quiet
             return idle and not self.chat.is_busy and self.chat.preview.is_settled
 
         for _ in range(2):
@@ -172,13 +174,26 @@ class User:
         self.enter(dialog.findChild(QLineEdit), text)
 
     def open_panel(self):
+        """With every section open."""
         self.click("Show or hide the settings")
+        for section in self.window.panel.sections:
+            if not section.is_open:
+                section.header.click()
         return self.window.panel
 
     def sidebar_titles(self):
         return [self.workspace.chats.index(row).data() for row in range(self.workspace.chats.rowCount())]
 
-    def click_chat(self, title, modifier=Modifier.NoModifier):
+    def place_of(self, title):
         chats = self.window.sidebar.list
-        centre = chats.visualRect(chats.model().index(self.sidebar_titles().index(title))).center()
-        QTest.mouseClick(chats.viewport(), Qt.MouseButton.LeftButton, modifier, centre)
+        return chats.visualRect(chats.model().index(self.sidebar_titles().index(title))).center()
+
+    def click_chat(self, title, modifier=Modifier.NoModifier):
+        QTest.mouseClick(self.window.sidebar.list.viewport(), Qt.MouseButton.LeftButton, modifier, self.place_of(title))
+
+    def right_click_chat(self, title):
+        viewport, point = self.window.sidebar.list.viewport(), self.place_of(title)
+        QTest.mouseClick(viewport, Qt.MouseButton.RightButton, pos=point)
+        QApplication.sendEvent(
+            viewport, QContextMenuEvent(QContextMenuEvent.Reason.Mouse, point, viewport.mapToGlobal(point))
+        )

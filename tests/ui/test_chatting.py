@@ -1,3 +1,4 @@
+import re
 import shutil
 
 import pytest
@@ -31,7 +32,7 @@ def start_endless(user, endless):
 def test_a_conversation_with_the_real_model(user, smollm):
     panel = user.start(smollm).open_panel()
     user.type("You are a helpful assistant.", panel.system_prompt.text)
-    user.enter(panel.sampling.fields["temperature"], "0")
+    user.enter(panel.reply.fields["temperature"].number, "0")
     user.send("What is the capital of France?")
     assert user.shown_text() == "The capital of France is Paris."
     user.type("And of Italy?")
@@ -39,7 +40,9 @@ def test_a_conversation_with_the_real_model(user, smollm):
     user.press(Key.Key_Return)
     user.settle()
     assert "Rome" in user.shown_text()
-    assert user.view().statistics.text().endswith(",\u00a01\u00a0computed")
+    assert re.fullmatch(r"SmolLM2\S+ · \d+\stokens · [\d.]+\stokens/s", user.view().statistics.text())
+    user.click("Raw tokens")
+    assert user.page.raw.provenance.text().endswith(",\u00a01\u00a0computed")
     assert user.composer.meter.text().endswith(" / 8,192 tokens")
     assert user.sidebar_titles() == ["Today", "What is the capital of France?"]
     assert user.page.top_bar.status.text() == "CPU" or user.services.library.machine.gpus
@@ -63,9 +66,20 @@ def test_enter_while_composing_commits_and_does_not_send(user, hello):
     assert (box.text(), user.chat.branch) == ("aにほん", [])
 
 
-def test_sending_without_a_model_keeps_the_draft(user):
+@pytest.mark.parametrize("meanwhile", ["nothing", "another chat", "second thoughts"])
+def test_a_message_sent_before_there_is_a_model_is_answered_when_one_is_ready(user, hello, meanwhile):
     user.start().send("Hello?")
-    assert (user.problem, user.composer.box.text()) == ("Choose a model first.", "Hello?")
+    waiting = user.chat
+    assert (user.problem, user.composer.box.text()) == (
+        "Your message will be sent as soon as you have a model.",
+        "Hello?",
+    )
+    if meanwhile != "nothing":
+        user.click("New chat" if meanwhile == "another chat" else "Don’t send")
+    user.services.downloads.finished.emit(str(hello))
+    user.wait(lambda: not waiting.is_busy)
+    expected = [] if meanwhile == "second thoughts" else ["Hello?", "Hello **there**"]
+    assert ([message.content for message in waiting.branch], user.problem) == (expected, "")
 
 
 def test_a_second_send_waits_in_the_composer(user, endless):
@@ -128,11 +142,11 @@ def test_closing_mid_reply_keeps_it(user, endless):
 def test_each_chat_keeps_its_own_model_settings_and_draft(user, hello, models):
     panel = user.start(hello).open_panel()
     user.type("Be brief.", panel.system_prompt.text)
-    user.enter(panel.sampling.fields["top_k"], "7")
+    user.enter(panel.sampling.fields["top_k"].number, "7")
     user.send("First")
     user.type("unsent")
     user.click("New chat")
-    assert (panel.system_prompt.text.text(), panel.sampling.fields["top_k"].number()) == ("", 40)
+    assert (panel.system_prompt.text.text(), panel.sampling.fields["top_k"].number.number()) == ("", 40)
     user.press(Key.Key_Z, user.composer.box, Modifier.ControlModifier)
     assert user.composer.box.text() == ""
     user.pick(user.page.top_bar.models, "Open a GGUF file")

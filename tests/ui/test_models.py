@@ -119,7 +119,7 @@ def test_a_bad_file_is_named_and_the_app_lives(user, models):
 
 def test_hardware_settings_are_the_models_and_take_effect(user, models):
     section = user.start(models.random("attention")).open_panel().hardware
-    user.enter(section.context, "512")
+    user.enter(user.window.panel.memory.context.number, "512")
     user.pick(section.kv_type, "q8_0")
     user.pick(section.layer_mode, "All")
     loaded = user.restart().loaded
@@ -128,7 +128,7 @@ def test_hardware_settings_are_the_models_and_take_effect(user, models):
     assert "512 tokens" in section.estimate.text()
     if not user.services.library.machine.gpus:
         assert user.problem.startswith("0 layers are offloaded, not all: ")
-        assert "docs/install.md" in section.status.text()
+        assert section.gpu_help.isVisible()
     user.click("Unload model")
     user.settle()
     assert section.status.text() == "The model is not loaded."

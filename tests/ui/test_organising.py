@@ -102,7 +102,8 @@ def test_an_open_edit_box_and_a_prefill_survive_another_chat_and_a_restart(user,
     ],
 )
 def test_number_fields_take_what_was_meant(user, name, typed, value):
-    field = user.start().open_panel().sampling.fields[name]
+    panel = user.start().open_panel()
+    field = (panel.reply.fields | panel.sampling.fields)[name].number
     user.enter(field, "1")
     user.enter(field, typed)
     assert getattr(user.chat.options.sampling, name) == value
@@ -187,6 +188,7 @@ def test_tab_reaches_every_control_and_each_has_a_name(user, models, raw):
         user.shortcut("Ctrl+T")
     user.settle()
     user.type("x")
+    user.settle()
     visited = []
     for _ in range(200):
         user.press(Key.Key_Tab)

@@ -81,6 +81,11 @@ def test_an_old_reply_keeps_the_tokens_it_had(user, owl, models):
     user.restart().click("More actions", user.view(1))
     user.choose("Show its tokens")
     assert user.page.raw.view.trace == before
+    assert (user.page.raw.source.currentText(), user.page.top_bar.models.currentText()[:7]) == (
+        "Reply 1 · scripted",
+        "speaker",
+    )
+    assert user.page.raw.provenance.text().startswith("Written\u00a0by\u00a0scripted")
     user.pick(user.page.raw.source, "Reply 2")
     assert "system\nNew rules■<|im_end|>" in shown(user.page.raw)
 

@@ -1,6 +1,7 @@
 import pytest
 from PySide6.QtWidgets import QApplication
 
+from desktopchat.core.settings import Hardware
 from desktopchat.ui.dialogs.template_editor import TemplateEditor
 from tests.support.user import Key
 
@@ -104,28 +105,27 @@ def test_the_stop_set_can_be_changed(user, llama_2):
 
 def test_the_thinking_switch_appears_where_the_template_has_one(user, models):
     source = "{{ messages[-1].content }}{{ '<think></think>' if enable_thinking is false }}"
-    section = user.start(models.speaking("Hi", template=source)).open_panel().template
+    section = user.start(models.speaking("Hi", template=source)).open_panel().reply
     user.pick(section.thinking, "Off")
     user.send("Q")
     assert prompt_of_last(user).endswith("Q<think></think>")
 
 
-def test_system_prompts_from_files_presets_and_defaults(user, llama_2, tmp_path):
+def test_system_prompts_from_files_and_as_defaults(user, llama_2, tmp_path):
     section = user.start(llama_2).open_panel().system_prompt
     (tmp_path / "system.txt").write_bytes(b"\xef\xbb\xbfBe\r\nbrief.\r\n")
-    user.click("System prompt actions")
-    user.choose("Load from a file")
+    user.click("Load a system prompt from a file")
     user.choose_file(tmp_path / "system.txt")
-    user.click("System prompt actions")
-    user.choose("Save as a preset")
-    user.answer("Brief")
-    user.click("System prompt actions")
-    user.choose("Default for new chats")
+    section.is_default.click()
     user.send("One")
     user.fill(section.text, "Changed mid-chat.")
     user.send("Two")
     assert "<<SYS>>\nChanged mid-chat.\n<</SYS>>\n\nOne" in prompt_of_last(user)
-    user.restart().pick(user.window.panel.system_prompt.presets, "Brief")
-    assert user.chat.options.system_prompt == "Be\nbrief."
-    user.click("New chat")
+    user.restart().click("New chat")
     assert user.window.panel.system_prompt.text.text() == "Be\nbrief."
+
+
+def test_the_editor_previews_during_a_reply(user, models):
+    user.start(models.speaking("la ", "di ", repeat=True)).chat.change(hardware=Hardware(context=10**6))
+    user.send_and_watch("Sing")
+    assert ("user\nSing" in open_editor(user).preview.trace.text(), user.chat.is_busy) == (True, True)

@@ -1,12 +1,17 @@
 from collections.abc import Callable
 
-from PySide6.QtGui import QShowEvent
-from PySide6.QtWidgets import QCheckBox, QDialog, QWidget
+from PySide6.QtCore import QSize, Qt
+from PySide6.QtGui import QKeySequence, QShowEvent
+from PySide6.QtWidgets import QCheckBox, QDialog, QLabel, QScrollArea, QWidget
 
 from desktopchat.core.units import format_bytes
-from desktopchat.ui.fields import Number
-from desktopchat.ui.widgets import Button, column, label, row
+from desktopchat.ui.fields import Choice, Number
+from desktopchat.ui.widgets import Button, column, frame, label, row, usable_size
 from desktopchat.viewmodels.services import Services
+
+
+def _note(text: str) -> QLabel:
+    return label(text, "caption", wrap=True)
 
 
 class PreferencesDialog(QDialog):
@@ -15,45 +20,52 @@ class PreferencesDialog(QDialog):
         self.setWindowTitle("Preferences")
         self._services = services
         preferences, change = services.settings.preferences, services.settings.change
-        self.read_ahead = QCheckBox("Read ahead")
-        self.read_ahead.setChecked(preferences.read_ahead)
-        self.read_ahead.toggled.connect(lambda on: change(read_ahead=on))
-        self.speculate = QCheckBox("Speed up repeated text")
-        self.speculate.setChecked(preferences.speculate)
-        self.speculate.toggled.connect(lambda on: change(speculate=on))
+        self.read_ahead, self.speculate = (
+            self._switch("Read ahead", "read_ahead"),
+            self._switch("Speed up repeated text", "speculate"),
+        )
+        self.model_titles = self._switch("Let the model name new chats", "model_titles")
+        ctrl_enter = QKeySequence("Ctrl+Enter").toString(QKeySequence.SequenceFormat.NativeText)
+        self.send_key = Choice("Send with", [("Enter", True), (ctrl_enter, False)])
+        self.send_key.setMinimumContentsLength(10)
+        self.send_key.show_value(preferences.enter_sends)
+        self.send_key.picked.connect(lambda enter_sends: change(enter_sends=enter_sends))
         self.memory, self.disk = Number("Memory budget", 0, 10**6), Number("Disk budget", 0, 10**7)
         for field, value in ((self.memory, preferences.context_memory_mb), (self.disk, preferences.context_disk_mb)):
             field.show_value(value)
             field.edited.connect(self._change_budgets)
         self.usage = label(look="caption")
-        self.setLayout(
-            column(
-                label("Speed", "heading"),
-                self.read_ahead,
-                label(
-                    "The model reads while you type, so the reply starts at once. Turn it off to save battery.",
-                    "caption",
-                    True,
-                ),
-                self.speculate,
-                label(
-                    "Drafts tokens from text that is already in the chat. The model still chooses every one.",
-                    "caption",
-                    True,
-                ),
-                row(label("Saved contexts", "heading"), margins=(0, 12, 0, 0)),
-                label(
-                    "What the model has read of each chat is kept, so it never has to read it again.", "caption", True
-                ),
-                row(label("In memory, at most (MB)"), None, self.memory),
-                row(label("On disk, at most (MB)"), None, self.disk),
-                row(self.usage, None, Button("Clear", self._clear)),
-                None,
-                row(None, Button("Done", self.accept, "primary"), margins=(0, 12, 0, 0)),
-                margins=20,
-            )
+        content = column(
+            label("Chatting", "heading"),
+            row(label("Send a message with"), None, self.send_key),
+            self.model_titles,
+            row(label("Speed", "heading"), margins=(0, 12, 0, 0)),
+            self.read_ahead,
+            _note("The model reads while you type, so the reply starts at once. Turn it off to save battery."),
+            self.speculate,
+            _note("Guesses ahead from text that is already in the chat. The model still chooses every word."),
+            row(label("Saved contexts", "heading"), margins=(0, 12, 0, 0)),
+            _note("What the model has read of each chat is kept, so it never has to read it again."),
+            row(label("In memory, at most (MB)"), None, self.memory),
+            row(label("On disk, at most (MB)"), None, self.disk),
+            row(self.usage, None, Button("Clear", self._clear)),
+            None,
+            margins=(20, 20, 20, 0),
         )
-        self.setMinimumWidth(460)
+        scroller = QScrollArea(widgetResizable=True)
+        scroller.setFocusPolicy(Qt.FocusPolicy.NoFocus)
+        scroller.setWidget(frame(content))
+        buttons = row(None, Button("Done", self.accept, "primary"), margins=(20, 8, 20, 16))
+        self.setLayout(column((scroller, 1), buttons, spacing=0))
+        width = int(48 * self.font().pointSizeF())
+        height = content.totalHeightForWidth(width) + buttons.totalSizeHint().height() + 24
+        self.resize(QSize(width, height).boundedTo(usable_size(self)))
+
+    def _switch(self, title: str, preference: str) -> QCheckBox:
+        settings, box = self._services.settings, QCheckBox(title)
+        box.setChecked(getattr(settings.preferences, preference))
+        box.toggled.connect(lambda on: settings.change(**{preference: on}))
+        return box
 
     def showEvent(self, event: QShowEvent) -> None:
         self._after(lambda: None)

@@ -1,24 +1,25 @@
 from dataclasses import replace
 from typing import Any
 
-from PySide6.QtCore import QSignalBlocker
+from PySide6.QtCore import QSignalBlocker, Signal
 from PySide6.QtWidgets import QCheckBox
 
-from desktopchat.core.machine import Machine
 from desktopchat.core.settings import HARDWARE_RANGES, Hardware
 from desktopchat.core.units import format_bytes
 from desktopchat.library import placement
 from desktopchat.ui.fields import Choice, Number, Slider
 from desktopchat.ui.panel.section import Section, field_row
-from desktopchat.ui.widgets import Button, IconButton, label, restyle, row, show_text
+from desktopchat.ui.widgets import Button, label, restyle, row, show_text
 from desktopchat.viewmodels.workspace import Workspace
 
-_GPU_ADVICE = "For CUDA, Vulkan, ROCm or Metal, see “GPUs” in docs/install.md."
 _CUSTOM = "custom"
 
 
 class HardwareSection(Section):
     """Settings of the model rather than of the chat. Changing one loads the model again."""
+
+    title, scope = "Hardware", "model"
+    manual_requested = Signal(str)
 
     def __init__(self, workspace: Workspace) -> None:
         super().__init__(workspace)
@@ -28,31 +29,28 @@ class HardwareSection(Section):
         self.layers = Slider("Number of GPU layers")
         self.layers.setTracking(False)
         self.estimate = label(look="caption", wrap=True)
-        self.context = Number("Context length", *HARDWARE_RANGES["context"], unset="Auto")
         self.threads = Number("Threads", *HARDWARE_RANGES["threads"], unset="Auto")
         self.kv_type = Choice("KV cache type", [(name, name) for name in ("f16", "q8_0", "q4_0")])
         self.flash = Choice("Flash attention", [("Auto", None), ("On", True), ("Off", False)])
         for choice in (self.layer_mode, self.kv_type, self.flash):
-            choice.setFixedWidth(self.context.sizeHint().width())
+            choice.setFixedWidth(self.threads.sizeHint().width())
         self.experts = QCheckBox("Keep MoE experts on the CPU")
         self.unload = Button("Unload model", lambda: self.services.library.unload(self.conversation.options.model))
-        self._reset = IconButton(
-            "retry", "Back to automatic", lambda: self.conversation.change_model_settings(hardware=Hardware())
-        )
+        self._reset = Button("Back to automatic", self._use_defaults, "quiet", "retry")
+        self.gpu_help = Button("How to use a GPU…", lambda: self.manual_requested.emit("install.md#gpus"))
         self.lay_out(
-            "Hardware",
-            self._reset,
             self.status,
+            row(self.gpu_help, None),
             self.device,
             field_row("GPU layers", self.layer_mode),
             self.layers,
             self.estimate,
-            field_row("Context length", self.context),
             field_row("KV cache", self.kv_type),
             field_row("Flash attention", self.flash),
             field_row("Threads", self.threads),
             self.experts,
             row(self.unload, None),
+            row(self._reset, None),
         )
         self.device.picked.connect(lambda name: self._change(device=name))
         self.layer_mode.picked.connect(
@@ -62,17 +60,20 @@ class HardwareSection(Section):
             lambda count: self._show_estimate(replace(self.conversation.hardware, gpu_layers=count))
         )
         self.layers.valueChanged.connect(lambda count: self._change(gpu_layers=count))
-        self.context.edited.connect(lambda size: self._change(context=size))
         self.threads.edited.connect(lambda count: self._change(threads=count))
         self.kv_type.picked.connect(lambda kind: self._change(kv_type=kind))
         self.flash.picked.connect(lambda on: self._change(flash_attention=on))
         self.experts.clicked.connect(lambda on: self._change(experts_on_cpu=on))
 
-    def refresh(self) -> None:
+    @property
+    def is_customised(self) -> bool:
+        return replace(self.conversation.hardware, context=None) != Hardware()
+
+    def show_values(self) -> None:
         library, hardware, file = self.services.library, self.conversation.hardware, self.conversation.preview.file
         gpus = library.machine.gpus if library.machine else ()
-        self.setEnabled(bool(self.conversation.options.model))
-        show_text(self.status, self._status(library.machine))
+        self.gpu_help.setVisible(bool(library.machine) and not gpus)
+        show_text(self.status, self._status())
         self.device.set_options(
             [("Automatic device", None), *((f"{g.description}, {format_bytes(g.free)} free", g.name) for g in gpus)]
         )
@@ -83,14 +84,13 @@ class HardwareSection(Section):
             [("Auto", "auto"), ("All", "all"), (str(hardware.gpu_layers) if is_count else "Choose", _CUSTOM)]
         )
         self.layer_mode.show_value(_CUSTOM if is_count else hardware.gpu_layers)
-        self.context.show_value(hardware.context)
         self.threads.show_value(hardware.threads)
         self.kv_type.show_value(hardware.kv_type)
         self.flash.show_value(hardware.flash_attention)
         self.experts.setChecked(hardware.experts_on_cpu)
         self.experts.setVisible(bool(file and any(file.expert_bytes)))
         self.unload.setEnabled(self.conversation.options.model in library.loaded and not self.conversation.is_busy)
-        self._reset.setVisible(hardware != Hardware())
+        self._reset.setVisible(self.is_customised)
         if not self.layers.isSliderDown():
             plan = self._show_estimate(hardware)
             with QSignalBlocker(self.layers):
@@ -99,7 +99,7 @@ class HardwareSection(Section):
                     hardware.gpu_layers if isinstance(hardware.gpu_layers, int) else plan.gpu_layers if plan else 0
                 )
 
-    def _status(self, machine: Machine | None) -> str:
+    def _status(self) -> str:
         library = self.services.library
         others = library.loaded
         loaded = others.pop(self.conversation.options.model, None)
@@ -116,7 +116,7 @@ class HardwareSection(Section):
         ]
         placed = f"{loaded.backend}: {loaded.gpu_layers} of {loaded.layers} layers offloaded."
         lines = [placed if loaded.gpu_layers or not loaded.note else "", f"Using {' and '.join(memory)}.", loaded.note]
-        return "\n".join(filter(None, [*lines, _GPU_ADVICE if machine and not machine.gpus else "", also]))
+        return "\n".join(filter(None, [*lines, also]))
 
     def _show_estimate(self, hardware: Hardware) -> placement.Plan | None:
         library, file = self.services.library, self.conversation.preview.file
@@ -138,6 +138,9 @@ class HardwareSection(Section):
         show_text(self.estimate, "\n".join(lines))
         restyle(self.estimate, "look", "error" if any(need.total > room for _, need, room in rooms) else "caption")
         return plan
+
+    def _use_defaults(self) -> None:
+        self.conversation.change_model_settings(hardware=Hardware(context=self.conversation.hardware.context))
 
     def _change(self, **fields: Any) -> None:
         self.conversation.change_model_settings(hardware=replace(self.conversation.hardware, **fields))

@@ -3,7 +3,10 @@ from PySide6.QtGui import QShowEvent
 from PySide6.QtWidgets import QPlainTextEdit, QScrollArea
 
 from desktopchat.ui.panel.hardware import HardwareSection
-from desktopchat.ui.panel.sampling import SamplingSection, SteeringSection
+from desktopchat.ui.panel.memory import MemorySection
+from desktopchat.ui.panel.presets import PresetBar
+from desktopchat.ui.panel.sampling import RepetitionSection, ReplySection, SamplingSection
+from desktopchat.ui.panel.steering import SteeringSection
 from desktopchat.ui.panel.system_prompt import SystemPromptSection
 from desktopchat.ui.panel.template import TemplateSection
 from desktopchat.ui.widgets import column, frame
@@ -17,22 +20,36 @@ class Panel(QScrollArea):
         self.setAccessibleName("Chat settings")
         self.setFocusPolicy(Qt.FocusPolicy.NoFocus)
         self.setHorizontalScrollBarPolicy(Qt.ScrollBarPolicy.ScrollBarAlwaysOff)
-        self.system_prompt, self.template = SystemPromptSection(workspace), TemplateSection(workspace)
-        self.sampling, self.steering = SamplingSection(workspace), SteeringSection(workspace)
-        self.hardware = HardwareSection(workspace)
-        self._sections = (self.system_prompt, self.template, self.sampling, self.hardware, self.steering)
-        self.setWidget(frame(column(*self._sections, None, spacing=20, margins=(16, 10, 8, 16)), "panelContent"))
+        self.presets = PresetBar(workspace)
+        self.system_prompt, self.reply, self.memory = (
+            SystemPromptSection(workspace),
+            ReplySection(workspace),
+            MemorySection(workspace),
+        )
+        self.sampling, self.repetition = SamplingSection(workspace), RepetitionSection(workspace)
+        self.steering, self.template, self.hardware = (
+            SteeringSection(workspace),
+            TemplateSection(workspace),
+            HardwareSection(workspace),
+        )
+        everyday = (self.system_prompt, self.reply, self.memory)
+        self.sections = (*everyday, self.sampling, self.repetition, self.steering, self.template, self.hardware)
+        self.setWidget(
+            frame(column(self.presets, *self.sections, None, spacing=0, margins=(10, 8, 8, 8)), "panelContent")
+        )
         workspace.current_changed.connect(self._forget_typing)
         for signal in (
             workspace.shown.chat_changed,
             workspace.shown.preview_changed,
             workspace.services.library.engine_changed,
+            workspace.services.settings.preferences_changed,
         ):
             signal.connect(self.refresh)
 
     def refresh(self) -> None:
         if self.isVisible():
-            for section in self._sections:
+            self.presets.refresh()
+            for section in self.sections:
                 section.refresh()
 
     def showEvent(self, event: QShowEvent) -> None:

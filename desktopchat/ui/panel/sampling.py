@@ -1,78 +1,108 @@
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, ClassVar, NamedTuple
 
-from PySide6.QtWidgets import QMenu
-
-from desktopchat.core.settings import DEFAULT_SAMPLING, SAMPLING_RANGES, Sampling
-from desktopchat.paths import RESOURCES
-from desktopchat.ui.fields import Number, StopTexts, TextBox
+from desktopchat.core.settings import DEFAULT_SAMPLING, SAMPLING_RANGES
+from desktopchat.ui.fields import Choice, Number
 from desktopchat.ui.panel.section import Section, field_row
-from desktopchat.ui.widgets import IconButton, add_action, label, row
+from desktopchat.ui.panel.sliding import SlidingNumber, steps
+from desktopchat.ui.widgets import Button, Item, frame, row
 from desktopchat.viewmodels.workspace import Workspace
 
-# Each setting's title, decimals, the word for having none, and what it does.
+
+class _Setting(NamedTuple):
+    title: str
+    about: str
+    stops: list[float]
+    decimals: int = 4
+    # The word for having none.
+    unset: str = ""
+
+
 _SETTINGS = {
-    "temperature": ("Temperature", 4, "", "Higher is more varied. 0 always takes the likeliest token."),
-    "top_k": ("Top-k", 0, "", "Only this many of the likeliest tokens are considered. 0 is all."),
-    "top_p": ("Top-p", 4, "", "Only the likeliest tokens that add up to this probability are considered."),
-    "min_p": ("Min-p", 4, "", "Tokens less likely than this share of the likeliest are left out."),
-    "repeat_penalty": ("Repeat penalty", 4, "", "Above 1, the reply’s last 64 tokens become less likely."),
-    "max_tokens": ("Reply limit", 0, "None", "The most tokens in a reply. Empty the field for no limit."),
-    "seed": ("Seed", 0, "Random", "Empty the field to give each reply a fresh seed."),
+    "temperature": _Setting(
+        "Temperature", "Higher is more varied. 0 always takes the likeliest token.", steps(0, 2, 0.05)
+    ),
+    "max_tokens": _Setting("Reply limit", "The most tokens in a reply. Empty the field for no limit.", [], 0, "None"),
+    "top_k": _Setting("Top-k", "Only this many of the likeliest tokens are considered. 0 is all.", steps(0, 100, 1), 0),
+    "top_p": _Setting(
+        "Top-p", "Only the likeliest tokens that add up to this probability are considered.", steps(0, 1, 0.01)
+    ),
+    "min_p": _Setting(
+        "Min-p", "Tokens less likely than this share of the likeliest are left out.", steps(0, 0.5, 0.01)
+    ),
+    "seed": _Setting("Seed", "Empty the field to give each reply a fresh seed.", [], 0, "Random"),
+    "repeat_penalty": _Setting(
+        "Repeat penalty", "Above 1, the reply’s last 64 tokens become less likely.", steps(1, 1.5, 0.01)
+    ),
+    "presence_penalty": _Setting(
+        "Presence penalty", "Discourages each of the reply’s last 64 tokens alike.", steps(0, 2, 0.05)
+    ),
+    "frequency_penalty": _Setting(
+        "Frequency penalty", "Discourages a token more, the more often it is among the last 64.", steps(0, 2, 0.05)
+    ),
+    "dry_multiplier": _Setting(
+        "DRY penalty", "Discourages repeating whole phrases, and leaves single words alone. Try 0.8.", steps(0, 2, 0.05)
+    ),
 }
 
 
-class SamplingSection(Section):
-    def __init__(self, workspace: Workspace) -> None:
-        super().__init__(workspace)
-        self.fields = {}
-        for name, (title, decimals, unset, about) in _SETTINGS.items():
-            field = self.fields[name] = Number(title, *SAMPLING_RANGES[name], decimals, unset)
-            field.setToolTip(about)
-            field.edited.connect(partial(self._change, name))
-        self._reset = IconButton(
-            "retry", "Back to the model’s defaults", lambda: self.conversation.change(sampling=Sampling())
-        )
-        self.lay_out(
-            "Sampling", self._reset, *(field_row(_SETTINGS[name][0], field) for name, field in self.fields.items())
-        )
+class _SamplingFields(Section):
+    scope = "chat"
+    names: ClassVar[tuple[str, ...]]
 
-    def refresh(self) -> None:
-        chosen, file = self.conversation.options.sampling, self.conversation.preview.file
-        effective = chosen.over(file.sampling if file else DEFAULT_SAMPLING)
+    def __init__(self, workspace: Workspace, *others: Item) -> None:
+        super().__init__(workspace)
+        self.fields: dict[str, SlidingNumber] = {}
+        for name in self.names:
+            title, about, stops, decimals, unset = _SETTINGS[name]
+            field = self.fields[name] = SlidingNumber(Number(title, *SAMPLING_RANGES[name], decimals, unset), stops)
+            field.setToolTip(about)
+            field.number.edited.connect(partial(self._change, name))
+        self._reset = Button("Back to the defaults", self._use_defaults, "quiet", "retry")
+        self.lay_out(*self.fields.values(), *others, row(self._reset, None))
+
+    @property
+    def is_customised(self) -> bool:
+        return any(getattr(self.conversation.options.sampling, name) is not None for name in self.names)
+
+    def show_values(self) -> None:
+        file = self.conversation.preview.file
+        effective = self.conversation.options.sampling.over(file.sampling if file else DEFAULT_SAMPLING)
         for name, field in self.fields.items():
-            field.show_value(getattr(effective, name))
-        self._reset.setVisible(chosen != Sampling())
+            value = getattr(effective, name)
+            field.show_value(value if _SETTINGS[name].unset else value or 0)
+        self._reset.setVisible(self.is_customised)
 
     def _change(self, name: str, value: Any) -> None:
         self.conversation.change(sampling=replace(self.conversation.options.sampling, **{name: value}))
 
+    def _use_defaults(self) -> None:
+        self.conversation.change(sampling=replace(self.conversation.options.sampling, **dict.fromkeys(self.names)))
 
-class SteeringSection(Section):
+
+class ReplySection(_SamplingFields):
+    title, names = "Reply", ("temperature", "max_tokens")
+
     def __init__(self, workspace: Workspace) -> None:
-        super().__init__(workspace)
-        self.stop_texts = StopTexts()
-        self.turn_limit = Number("Turn limit", 1, 1000)
-        self.turn_limit.setToolTip(
-            "Above 1, the model goes on past the end of its turn, and each turn becomes a message."
-        )
-        self.grammar = TextBox("Grammar", "A GBNF grammar that replies must follow", lines=3)
-        grammar_heading = row(label("Grammar"), None, IconButton("more", "Grammar actions").opens(self._fill_menu))
-        self.lay_out(
-            "Steering", None, self.stop_texts, field_row("Turn limit", self.turn_limit), grammar_heading, self.grammar
-        )
-        self.stop_texts.edited.connect(lambda texts: self.conversation.change(stop_texts=texts))
-        self.turn_limit.edited.connect(lambda limit: self.conversation.change(turn_limit=limit))
-        self.grammar.textChanged.connect(lambda: self.conversation.change(grammar=self.grammar.text()))
+        thinking = Choice("Thinking")
+        super().__init__(workspace, thinking_row := frame(field_row("Thinking", thinking)))
+        self.thinking, self._thinking_row = thinking, thinking_row
+        thinking.setFixedWidth(self.fields["max_tokens"].number.sizeHint().width())
+        thinking.picked.connect(lambda choice: self.conversation.change(thinking=choice))
 
-    def refresh(self) -> None:
-        options = self.conversation.options
-        self.stop_texts.show_texts(options.stop_texts)
-        self.turn_limit.show_value(options.turn_limit)
-        self.grammar.show_text(options.grammar)
+    def show_values(self) -> None:
+        super().show_values()
+        options, checked = self.conversation.options, self.conversation.preview.checked
+        choices = checked.thinking_options if checked and not options.raw else ()
+        self._thinking_row.setVisible(bool(choices))
+        self.thinking.set_options([("Default", ""), *((each.replace("_", " ").capitalize(), each) for each in choices)])
+        self.thinking.show_value(options.thinking if options.thinking in choices else "")
 
-    def _fill_menu(self, menu: QMenu) -> None:
-        add_action(menu, "JSON", lambda: self.conversation.change(grammar=(RESOURCES / "json.gbnf").read_text("utf-8")))
-        add_action(menu, "Load from a file…", lambda: self.load_text("Load a grammar", "grammar"))
-        add_action(menu, "No grammar", lambda: self.conversation.change(grammar=""))
+
+class SamplingSection(_SamplingFields):
+    title, names = "Sampling", ("top_k", "top_p", "min_p", "seed")
+
+
+class RepetitionSection(_SamplingFields):
+    title, names = "Repetition", ("repeat_penalty", "presence_penalty", "frequency_penalty", "dry_multiplier")

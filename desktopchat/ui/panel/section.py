@@ -1,23 +1,34 @@
 from pathlib import Path
+from typing import ClassVar, Literal
 
-from PySide6.QtWidgets import QHBoxLayout, QWidget
+from PySide6.QtCore import Qt
+from PySide6.QtWidgets import QFrame, QHBoxLayout, QWidget
 
 from desktopchat.core.files import read_text
 from desktopchat.ui.dialogs import files
-from desktopchat.ui.widgets import Item, column, label, row
+from desktopchat.ui.widgets import Button, Item, column, frame, label, row
 from desktopchat.viewmodels.conversation import Conversation
 from desktopchat.viewmodels.workspace import Workspace
 
+_SCOPES = {
+    "chat": ("This chat", "These settings belong to this chat alone."),
+    "model": ("This model", "These settings belong to the model, in every chat that uses it."),
+}
 
-def field_row(title: str, field: QWidget) -> QHBoxLayout:
-    return row((label(title, wrap=True), 1), field)
+
+def field_row(title: str, *fields: QWidget) -> QHBoxLayout:
+    return row((label(title, wrap=True), 1), *fields, spacing=4)
 
 
-class Section(QWidget):
-    """A titled part of the panel, about whichever chat is on show."""
+class Section(QFrame):
+    """A part of the panel that can be folded, about whichever chat is on show."""
+
+    title: ClassVar[str]
+    scope: ClassVar[Literal["chat", "model"]]
 
     def __init__(self, workspace: Workspace) -> None:
         super().__init__()
+        self.setObjectName("section")
         self.workspace = workspace
         self.services = workspace.services
 
@@ -25,10 +36,36 @@ class Section(QWidget):
     def conversation(self) -> Conversation:
         return self.workspace.current
 
-    def lay_out(self, title: str, tool: QWidget | None, *items: Item) -> None:
-        heading = row(label(title, "heading"), None, *filter(None, [tool]))
-        heading.addStrut(26)
-        self.setLayout(column(heading, *items, spacing=6))
+    @property
+    def is_open(self) -> bool:
+        return self.title in self.services.settings.preferences.open_sections
+
+    @property
+    def is_customised(self) -> bool:
+        """A folded section says so, since what it holds then changes the replies unseen."""
+        raise NotImplementedError
+
+    def lay_out(self, *items: Item) -> None:
+        self.header = Button(self.title, self._toggle, "section")
+        self._dot = label("•", "heading")
+        self._dot.setToolTip("Something here differs from the defaults.")
+        badge = label(_SCOPES[self.scope][0], "badge")
+        badge.setToolTip(_SCOPES[self.scope][1])
+        self.header.setLayout(line := row(None, self._dot, badge, spacing=6, margins=(0, 0, 4, 0)))
+        line.setAlignment(badge, Qt.AlignmentFlag.AlignVCenter)
+        self._body = frame(column(*items, spacing=6, margins=(6, 2, 4, 10)))
+        self.setLayout(column(self.header, self._body, spacing=2, margins=(0, 4, 0, 4)))
+
+    def refresh(self) -> None:
+        self.header.set_icon("down" if self.is_open else "right")
+        self.header.setAccessibleDescription(f"{_SCOPES[self.scope][0]}, {'expanded' if self.is_open else 'collapsed'}")
+        self._dot.setVisible(self.is_customised and not self.is_open)
+        self._body.setVisible(self.is_open)
+        self._body.setEnabled(self.scope == "chat" or bool(self.conversation.options.model))
+        self.show_values()
+
+    def show_values(self) -> None:
+        raise NotImplementedError
 
     def load_text(self, title: str, field: str) -> None:
         """Asks for a text file, and makes it this option of the chat."""
@@ -41,5 +78,6 @@ class Section(QWidget):
 
         files.choose_one(self, title, read)
 
-    def refresh(self) -> None:
-        raise NotImplementedError
+    def _toggle(self) -> None:
+        settings = self.services.settings
+        settings.change(open_sections=tuple(sorted(set(settings.preferences.open_sections) ^ {self.title})))

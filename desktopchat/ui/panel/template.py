@@ -3,44 +3,42 @@ from PySide6.QtCore import Signal
 from desktopchat.core.settings import OWN_TEMPLATE
 from desktopchat.prompt import catalogue
 from desktopchat.ui.fields import Choice, Number, visible
-from desktopchat.ui.panel.section import Section, field_row
+from desktopchat.ui.panel.section import Section
 from desktopchat.ui.tokens.markers import MarkerPicker
 from desktopchat.ui.widgets import Button, ChipList, IconButton, frame, label, row, show_text
 from desktopchat.viewmodels.workspace import Workspace
 
 
 class TemplateSection(Section):
+    title, scope = "Template", "model"
     edit_requested = Signal()
 
     def __init__(self, workspace: Workspace) -> None:
         super().__init__(workspace)
-        self.mode = Choice("Kind of chat", [("Chat, with a template", False), ("Raw completion, without", True)])
         self.picker = Choice("Template")
         self._template_row = frame(row((self.picker, 1), Button("Edit…", self.edit_requested.emit)))
         self.findings = label(look="caption", wrap=True)
-        self.thinking = Choice("Thinking")
-        self.thinking.setMinimumContentsLength(8)
-        self._thinking_row = frame(field_row("Thinking", self.thinking))
         self.stop_ids = ChipList()
         self.new_stop_id = Number("Add a stop token by id", 0, 10**7, unset="Add an id")
         self._pick = IconButton("plus", "Add a special token to the stop set", self._pick_stop_token)
         self._restore = IconButton("retry", "Restore the stop set", self._restore_stops)
         stops = row((label("Stop tokens"), 1), self._restore, self.new_stop_id, self._pick, spacing=2)
-        self.lay_out(
-            "Template", None, self.mode, self._template_row, self.findings, self._thinking_row, stops, self.stop_ids
-        )
-        self.mode.picked.connect(lambda raw: self.conversation.change(raw=raw))
+        self.lay_out(self._template_row, self.findings, stops, self.stop_ids)
         self.picker.picked.connect(self._choose)
-        self.thinking.picked.connect(lambda choice: self.conversation.change(thinking=choice))
         self.stop_ids.removed.connect(lambda index: self._set_stop(self._stop_ids[index], False))
         self.new_stop_id.edited.connect(self._add_typed)
         self._stop_ids: list[int] = []
 
-    def refresh(self) -> None:
+    @property
+    def is_customised(self) -> bool:
+        settings = self.conversation.model_settings
+        is_edited = any(template.name == settings.template for template in settings.custom_templates)
+        is_replaced = self.conversation.options.template or settings.template != OWN_TEMPLATE
+        return bool(is_edited or is_replaced or settings.added_stop_ids or settings.removed_stop_ids)
+
+    def show_values(self) -> None:
         conversation = self.conversation
         own, settings, checked = conversation.options, conversation.model_settings, conversation.preview.checked
-        self.setEnabled(bool(own.model))
-        self.mode.show_value(own.raw)
         self._template_row.setVisible(not own.raw)
         labels = catalogue.labels(settings)
         if checked and settings.template == OWN_TEMPLATE and not own.template and checked.template.name != OWN_TEMPLATE:
@@ -55,12 +53,6 @@ class TemplateSection(Section):
         )
         notes += [f"Also stops at the text {visible(text)}" for text in checked.stop_texts] if checked else []
         show_text(self.findings, "" if own.raw else "\n".join(notes))
-        choices = checked.thinking_options if checked and not own.raw else ()
-        self._thinking_row.setVisible(bool(choices))
-        self.thinking.set_options(
-            [("Default", ""), *((choice.replace("_", " ").capitalize(), choice) for choice in choices)]
-        )
-        self.thinking.show_value(own.thinking if own.thinking in choices else "")
         self._stop_ids = list(checked.stop_ids) if checked else []
         self.stop_ids.show_texts(
             [f"{visible(name)}  ({token})" for token, name in checked.stop_ids.items()] if checked else []

@@ -5,7 +5,7 @@ from functools import partial
 
 from PySide6.QtCore import QEvent, Qt
 from PySide6.QtGui import QColor, QShowEvent
-from PySide6.QtWidgets import QMenu, QWidget
+from PySide6.QtWidgets import QMenu, QScrollArea, QSizePolicy
 
 from desktopchat.core.chat import Message, StopReason
 from desktopchat.core.tokens import GAP, Kind, Origin, Trace
@@ -15,11 +15,23 @@ from desktopchat.ui.notices import announce
 from desktopchat.ui.tokens import wording
 from desktopchat.ui.tokens.inspector import Inspector
 from desktopchat.ui.tokens.token_view import TokenView, heat_colour, kind_colour, origin_colour
-from desktopchat.ui.widgets import Button, IconButton, Segments, add_action, column, frame, label, pop_up, row
+from desktopchat.ui.widgets import (
+    Button,
+    IconButton,
+    Segments,
+    add_action,
+    column,
+    frame,
+    label,
+    pop_up,
+    row,
+    show_text,
+)
 from desktopchat.viewmodels import captions
 from desktopchat.viewmodels.conversation import Conversation
 
 _NEXT_PROMPT = "next"
+_LEAST_VIEW_HEIGHT = 120
 _USER_RUN = re.compile(re.escape(bytes([Origin.USER])) + b"+")
 
 
@@ -27,9 +39,13 @@ def _has_tokens(message: Message) -> bool:
     return bool(message.reply and message.reply.prompt_tokens)
 
 
-class RawPage(QWidget):
+class RawPage(QScrollArea):
+    """It scrolls as a whole only where a small screen would crush its parts."""
+
     def __init__(self, conversation: Conversation) -> None:
-        super().__init__()
+        super().__init__(widgetResizable=True)
+        self.setFocusPolicy(Qt.FocusPolicy.NoFocus)
+        self.setHorizontalScrollBarPolicy(Qt.ScrollBarPolicy.ScrollBarAlwaysOff)
         self._conversation = conversation
         # None follows the latest reply.
         self._wanted: str | None = None
@@ -38,6 +54,8 @@ class RawPage(QWidget):
         self._reply: Message | None = None
         self.view = TokenView("Raw tokens")
         self.view.setProperty("look", "bare")
+        self.view.setSizePolicy(QSizePolicy.Policy.Ignored, QSizePolicy.Policy.Ignored)
+        self.view.setMinimumHeight(_LEAST_VIEW_HEIGHT)
         self.view.setContextMenuPolicy(Qt.ContextMenuPolicy.CustomContextMenu)
         self.source = Choice("Whose tokens to show")
         self.source.setMaximumWidth(280)
@@ -46,6 +64,7 @@ class RawPage(QWidget):
             toggle.setCheckable(True)
         self.inspector = Inspector()
         self._legend = label(look="caption", wrap=True)
+        self.provenance = label(look="caption", wrap=True)
         self._legend.setTextFormat(Qt.TextFormat.RichText)
         self.questions = Segments("Why did it stop?", "Why was it slow?")
         self.answer = label(look="caption", wrap=True)
@@ -54,15 +73,10 @@ class RawPage(QWidget):
             (self.source, 3), None, frame(row(*self.toggles, spacing=2, margins=2), "segments"),
             IconButton("copy", "Copy tokens").opens(self._fill_copy_menu), spacing=6,
         )  # fmt: skip
-        self.setLayout(
-            column(
-                frame(column(tools, self._legend, spacing=6, margins=(12, 8, 12, 6)), "bar"),
-                (self.view, 1),
-                row(self._questions, margins=(12, 4, 12, 6)),
-                self.inspector,
-                spacing=0,
-            )
-        )
+        bar = frame(column(tools, self.provenance, self._legend, spacing=6, margins=(12, 8, 12, 6)), "bar")
+        questions = row(self._questions, margins=(12, 4, 12, 6))
+        self.setWidget(content := frame(column(bar, (self.view, 1), questions, self.inspector, spacing=0)))
+        content.setMinimumWidth(1)
         self.source.picked.connect(self.show_reply)
         self.view.current_changed.connect(self._inspect)
         self.view.customContextMenuRequested.connect(
@@ -96,9 +110,13 @@ class RawPage(QWidget):
             self._wanted, self._last_live = None, conversation.live_id
         latest = replies[-1] if replies and self._wanted != _NEXT_PROMPT else None
         self._reply = next((message for message in replies if message.id == self._wanted), latest)
-        options = [(f"Reply {number}", message.id) for number, message in enumerate(replies, 1)]
+        options = [
+            (f"Reply {number} · {message.reply and message.reply.model}", message.id)
+            for number, message in enumerate(replies, 1)
+        ]
         self.source.set_options([*options, ("Next prompt", _NEXT_PROMPT)])
         self.source.show_value(self._reply.id if self._reply else _NEXT_PROMPT)
+        show_text(self.provenance, captions.provenance(self._reply.reply) if self._reply and self._reply.reply else "")
         self._show_trace()
         self._explain(jump=False)
         self._inspect()
