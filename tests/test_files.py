@@ -6,9 +6,12 @@ import sys
 import gguf
 import numpy as np
 import pytest
+from hypothesis import example, given
+from hypothesis import strategies as st
 from PySide6.QtCore import QFile
 
 from desktopchat.core import files
+from desktopchat.core.errors import AppError
 from desktopchat.core.files import replacing
 
 posix = pytest.mark.skipif(sys.platform == "win32", reason="needs modes, links and pipes")
@@ -16,6 +19,7 @@ WRITER = """
 import sys
 from pathlib import Path
 from desktopchat.core import files
+from desktopchat.core.errors import AppError
 files._OPEN_FILES = Path(sys.argv[2])
 with files.replacing(Path(sys.argv[1])) as temporary:
     temporary.write_text("secret")
@@ -139,3 +143,23 @@ def test_a_model_can_be_written(target):
         writer.write_tensors_to_file()
         writer.close()
     assert list(gguf.GGUFReader(target).tensors[0].data) == list(range(8))
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-32", "cp1252"])
+@pytest.mark.parametrize("text", ["", "é", "£5", "25°C", "naïve", "Piña;2,10 €\n", "It’s “fine” – ½ × 2", "a" * 99_999 + "ß"], ids=lambda text: text[-9:])  # fmt: skip
+def test_western_text_is_read_however_it_was_saved(text, encoding):
+    assert files.decode_text(text.replace("\n", "\r\n").encode(encoding), "notes.txt") == text
+
+
+@given(st.text(st.characters(codec="utf-8", exclude_characters="\0\r\ufeff")))
+@example("# coding: cp1252\né")
+@example("\x1b[31mred")
+@example("+/v8 ~{ab~}")
+def test_valid_utf_8_is_never_misread(text):
+    assert files.decode_text(text.encode(), "notes.txt") == text
+
+
+@pytest.mark.parametrize("data", [b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR", b"a\0b", bytes(range(1, 256))])
+def test_binary_data_is_refused_by_name(data):
+    with pytest.raises(AppError, match=r"^thing\.bin is not .* binary data"):
+        files.decode_text(data, "thing.bin")

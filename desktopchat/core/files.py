@@ -1,5 +1,6 @@
 """Reading the text files that users bring, and writing files without leaving half of one."""
 
+import math
 import os
 import re
 import shutil
@@ -10,10 +11,13 @@ import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import NamedTuple
 
 from desktopchat.core.errors import AppError
 
 MAX_TEXT_BYTES = 8_000_000
+# In order of preference. UTF-16 and UTF-32 count only with a byte order mark.
+_ENCODINGS = ["utf_8", "utf_32", "utf_16", "cp1252"]
 _OPEN_FILES = Path("/proc/self/fd")
 _FORBIDDEN = '<>:"/\\|?*'
 _RESERVED_ON_WINDOWS = re.compile(r"(con|prn|aux|nul|conin\$|conout\$|(com|lpt)[0-9¹²³]) *(\..*)?", re.IGNORECASE)
@@ -27,13 +31,28 @@ def read_text(path: Path) -> str:
 def decode_text(data: bytes, name: str) -> str:
     if len(data) > MAX_TEXT_BYTES:
         raise AppError(f"{name} is larger than the limit of {MAX_TEXT_BYTES // 1_000_000} MB for text.")
-    try:
-        text = data.decode("utf-8-sig")
-    except UnicodeDecodeError:
-        raise AppError(f"{name} is not UTF-8 text: save it as UTF-8 and try again.") from None
-    if "\0" in text:
-        raise AppError(f"{name} is not UTF-8 text: it holds binary data.")
-    return re.sub(r"\r\n?", "\n", text)
+    if not (decoded := decode(data)):
+        raise AppError(not_text(name))
+    return re.sub(r"\r\n?", "\n", decoded.text)
+
+
+class Decoded(NamedTuple):
+    text: str
+    encoding: str
+
+
+def decode(data: bytes) -> Decoded | None:
+    """None for what is not text."""
+    from charset_normalizer import from_bytes
+
+    # Its own ranking and threshold go by how tidy a text looks, which misreads or refuses one as short as "25°C".
+    matches = from_bytes(data, cp_isolation=_ENCODINGS, threshold=math.inf, preemptive_behaviour=False)
+    match = min(matches, key=lambda match: _ENCODINGS.index(match.encoding), default=None)
+    return None if match is None or "\0" in str(match) else Decoded(str(match), match.encoding)
+
+
+def not_text(name: str) -> str:
+    return f"{name} is not UTF-8 text, nor UTF-16 or Windows-1252: it holds binary data, or is in another encoding."
 
 
 def valid_unicode(text: str) -> str:

@@ -11,6 +11,7 @@ from pathlib import Path, PurePosixPath
 from typing import IO, Any, NamedTuple
 
 from desktopchat.core.errors import AppError
+from desktopchat.core.files import decode, not_text
 
 MAX_UNPACKED_BYTES = 2_000_000_000
 MAX_RECORD_CHARACTERS = 200_000_000
@@ -22,6 +23,7 @@ _OWN_FILE = re.compile(r"\s*\[?\s*" + re.escape(_OWN_RECORD))
 _STRUCTURE = re.compile(r'["\[\]{}\n]|\\(?:["\\]|\Z)')
 _SEPARATORS = re.compile(r"[\s,\ufeff]*")
 _CHATGPT_MEMBER = re.compile(r"conversations(-\d+)?\.json", re.IGNORECASE)
+_RAW_BYTE = re.compile("[\udc80-\udcff]")
 _DECODER = json.JSONDecoder()
 
 
@@ -30,6 +32,9 @@ class Record(NamedTuple):
     value: Any
     # Why there is no value, if there is none.
     problem: str = ""
+    file: Path | zipfile.Path | None = None
+    # Which of the file's lists it stands in, from 1.
+    list_number: int = 0
 
 
 class _PastLimit(Exception):
@@ -44,7 +49,7 @@ def read_records(path: Path, progress: Callable[[float], None]) -> Iterator[Reco
         file.seek(0)
         if not is_zip and not _OWN_FILE.match(head):
             _check_size(size, path)
-        for record in _zip_records(file, path) if is_zip else _Scanner(file, path.name).records():
+        for record in _zip_records(file, path) if is_zip else _Scanner(file, path.name, path).records():
             progress(file.tell() / size)
             yield record
 
@@ -66,15 +71,35 @@ def _zip_records(file: IO[bytes], path: Path) -> Iterator[Record]:
             _check_size(sum(member.file_size for member in members), path)
             for member in members:
                 with archive.open(member) as stream:
-                    yield from _Scanner(stream, f"{path.name}/{member.filename}").records()
+                    inside = zipfile.Path(archive, member.filename)
+                    yield from _Scanner(stream, f"{path.name}/{member.filename}", inside).records()
     except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError) as error:
         raise AppError(f"{path.name} cannot be unpacked: it is damaged, incomplete or encrypted.") from error
 
 
+def _holds_raw_bytes(source: str) -> bool:
+    return not source.isascii() and bool(_RAW_BYTE.search(source))
+
+
+def _decoded(source: str) -> Any:
+    """Each record is decoded alone: a large file may begin as ASCII, and one bad line must not garble the rest."""
+    if not (decoded := decode(source.encode(errors="surrogateescape"))):
+        raise UnicodeError
+    return json.loads(decoded.text)
+
+
 class _Scanner:
-    def __init__(self, stream: IO[bytes], name: str) -> None:
-        # Bytes that are not UTF-8 then spoil one record, not the file.
-        self._stream = io.TextIOWrapper(stream, "utf-8-sig", "surrogateescape")
+    def __init__(self, stream: IO[bytes], name: str, file: Path | zipfile.Path) -> None:
+        start = decode(head := stream.read(4))
+        stream.seek(0)
+        if start and start.encoding in ("utf_16", "utf_32"):
+            self._stream = io.TextIOWrapper(stream, start.encoding, "replace")
+        elif b"\0" in head:
+            raise AppError(not_text(name))
+        else:
+            # This keeps every byte, and finds the records in any encoding that extends ASCII.
+            self._stream = io.TextIOWrapper(stream, "utf-8", "surrogateescape")
+        self._file = file
         self._name = name
         self._text = ""
         self._position = 0
@@ -87,21 +112,20 @@ class _Scanner:
             self._stream.detach()
 
     def _scan(self) -> Iterator[Record]:
-        in_array, has_lines, number = False, False, 0
-        if "\0" in self._peek(4):
-            raise AppError(f"{self._name} is not UTF-8 text: save it as UTF-8 and try again.")
+        in_array, has_lines, number, lists = False, False, 0, 0
         while first := self._next_character():
             if first == ("]" if in_array else "[") and not has_lines:
                 in_array = not in_array
+                lists += in_array
                 self._advance(self._position + 1)
                 continue
             number, has_lines = number + 1, not in_array
             place = f"{self._name}, record {number}" if in_array else f"{self._name}, line {self._line}"
             try:
-                yield Record(place, self._value())
+                yield Record(place, self._value(), "", self._file, lists)
                 continue
             except UnicodeError:
-                reason, found_next = "it is not UTF-8 text", True
+                reason, found_next = not_text("it"), True
             except _PastLimit as error:
                 reason, found_next = str(error), self._skip_value()
             except json.JSONDecodeError as error:
@@ -166,8 +190,7 @@ class _Scanner:
                     break
                 source = self._text[self._position : end]
                 self._advance(end)
-                source.encode()
-                return value
+                return _decoded(source) if _holds_raw_bytes(source) else value
         raise _PastLimit(f"it is larger than the limit of {limit // 10**6} MB for one record")
 
     def _skip_value(self) -> bool:

@@ -109,7 +109,7 @@ def test_a_chat_that_has_grown_gets_its_new_messages(bring, service):
     [(b'{"messages": [{"role": "user", "content": "cut', "not valid JSON"), (b"7", "known format"),
      (b'{"messages": [{"role": "user"}]}', "'content' is missing"), (b'{"messages": 5}', "wrong type"),
      (b'{"messages": [{"role": "cook", "content": "x"}]}', "cook"), (b'{"messages": []}', "no messages"),
-     (b'{"messages": [{"role": "user", "content": "caf\xe9"}]}', "not UTF-8"), (b"[1, 2]", "known format"),
+     (b'{"messages": [{"role": "user", "content": "caf\x81"}]}', "not UTF-8"), (b"[1, 2]", "known format"),
      (b'{"mapping": {"a": {"parent": "b"}, "b": {"parent": "a"}}}', "loop"),
      (b'{"format": "desktopchat", "version": 3}', "newer")],
 )  # fmt: skip
@@ -135,8 +135,8 @@ def test_records_larger_than_a_read(bring, monkeypatch):
 @pytest.mark.parametrize(
     ("content", "reason"),
     [("", "no chats"), ("hello", "no chats"), ("[" * 100_000, "nested"), (b"PK\x03\x04junk", "cannot be unpacked"),
-     (json.dumps(OPENAI).encode("utf-16"), "not UTF-8")],
-    ids=["empty", "prose", "deep", "zip", "utf-16"],
+     (b"GGUF\3\0\0\0", "no chats"), (b"\0\0\0 ftyp", "binary data")],
+    ids=["empty", "prose", "deep", "zip", "model", "video"],
 )  # fmt: skip
 def test_a_file_that_cannot_be_imported_says_why(bring, content, reason):
     (problem,) = bring(content).problems

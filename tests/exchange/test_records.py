@@ -115,3 +115,20 @@ def test_only_our_own_plain_file_has_no_size_limit(read, monkeypatch):
     for content, zipped in [(chats, True), ([*GOOD, *chats], False)]:
         with pytest.raises(AppError, match="the limit for an import"):
             read(LAYOUTS["listed"](content), zipped)
+
+
+@pytest.mark.parametrize("zipped", [False, True], ids=["plain", "zip"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
+def test_an_accent_far_into_a_file_is_read_in_every_encoding(tmp_path, monkeypatch, encoding, zipped):
+    monkeypatch.setattr(records, "_CHUNK", 4099)
+    written = [{"text": "x" * 100_000}, {"text": "Soufflé – 3 €"}, {"text": "25°C"}]
+    (path := tmp_path / "chats.json").write_bytes(json.dumps(written, ensure_ascii=False).encode(encoding))
+    if zipped:
+        with zipfile.ZipFile(tmp_path / "chats.zip", "w", zipfile.ZIP_DEFLATED) as archive:
+            archive.write(path, path.name)
+    assert values(read_records(path.with_suffix(".zip") if zipped else path, lambda done: None)) == written
+
+
+def test_a_line_in_another_encoding_does_not_garble_the_others(tmp_path):
+    (path := tmp_path / "joined.json").write_bytes('["、", '.encode() + '"ñ", '.encode("cp1252") + '"ü"]'.encode())
+    assert values(read_records(path, lambda done: None)) == ["、", "ñ", "ü"]
