@@ -24,7 +24,7 @@ from desktopchat.store.chats import ChatStore
 from desktopchat.store.connection import Connection
 
 if TYPE_CHECKING:
-    from desktopchat.exchange.importing import ImportReport, Outcome
+    from desktopchat.exchange.importing import Added, ImportReport
 
 
 class Archive:
@@ -62,24 +62,32 @@ class Archive:
                 if whole.messages or (is_lossless and whole.chat.unsent.text):
                     yield whole
 
-    def add(self, whole: WholeChat) -> "Outcome":
-        """Of a chat that is here already, only the messages that it lacks come in."""
+    def add(self, whole: WholeChat) -> "Added":
+        """Of a chat that is here already, only what it lacks comes in."""
+        from desktopchat.exchange.assembly import ForeignChat
+        from desktopchat.exchange.reimporting import brought_up_to_date
 
-        def write(connection: Connection) -> "Outcome":
-            store, chat_id = ChatStore(connection), whole.chat.id
-            before = stored.state if (stored := store.load(chat_id)) else None
+        def write(connection: Connection) -> "Added":
+            store = ChatStore(connection)
+            before = _earlier_import(connection, whole)
             if before is None:
                 after = ChatState(whole.chat, MessageTree(whole.messages))
-            elif (after := edits.merge(whole.chat, whole.messages)(before)) is before and not before.deleted:
-                return "unchanged"
+            elif isinstance(whole, ForeignChat):
+                after = brought_up_to_date(before, whole)
+            else:
+                after = edits.merge(whole.chat, whole.messages)(before)
+            if after is before and not before.deleted:
+                return after.chat.id, "unchanged"
             store.save(before, replace(after, deleted=0))
             known = before.tree.stored if before else {}
             store.recordings.save_all(
-                chat_id, whole.recordings.of_replies(lambda key: key not in known, lambda _: False)
+                after.chat.id, whole.recordings.of_replies(lambda key: key not in known, lambda _: False)
             )
             while not search.is_indexed(connection):
                 search.index_some(connection)
-            return "extended" if before and not before.deleted else "added"
+            if not before or before.deleted:
+                return after.chat.id, "added"
+            return after.chat.id, "extended" if len(after.tree) > len(before.tree) else "mended"
 
         if self._keeper.find(whole.chat.id):
             self._keeper.save()
@@ -92,7 +100,7 @@ class Archive:
 
         models = cache(self._models_by_name)
 
-        def add(whole: WholeChat) -> "Outcome":
+        def add(whole: WholeChat) -> "Added":
             # An export names its model without a path. It is taken for one here only if there is no doubt.
             name = whole.chat.options.model
             if name and name == Path(name).name and len(paths := models().get(model_name(name), ())) == 1:
@@ -132,3 +140,21 @@ class Archive:
             if Path(path).is_absolute() and Path(path).is_file():
                 found.setdefault(model_name(path), set()).add(path)
         return found
+
+
+def _earlier_import(connection: Connection, whole: WholeChat) -> ChatState | None:
+    from desktopchat.exchange.assembly import ForeignChat
+    from desktopchat.exchange.reimporting import is_same_chat
+
+    store, foreign = ChatStore(connection), whole if isinstance(whole, ForeignChat) else None
+    for chat_id in (whole.chat.id, *(foreign.other_ids if foreign else ())):
+        if stored := store.load(chat_id):
+            return stored.state
+    if foreign and foreign.is_known_by_date:
+        statement = (
+            "SELECT id FROM chats WHERE json_valid(details) AND abs(json_extract(details, '$.created') - ?) < 0.0005"
+        )
+        for (chat_id,) in connection.query(statement, whole.chat.created):
+            if (stored := store.load(chat_id)) and is_same_chat(stored.state, foreign):
+                return stored.state
+    return None

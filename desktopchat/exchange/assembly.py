@@ -3,23 +3,15 @@
 import hashlib
 import json
 import time
-from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
 
 from desktopchat.core.chat import Chat, Message, Reply, Role, Stop, StopReason, is_title_from, title_from
 from desktopchat.core.files import valid_unicode
-from desktopchat.core.parts import text_parts
+from desktopchat.core.parts import Document, text_parts
 from desktopchat.core.settings import Options
 from desktopchat.core.tree import MessageTree, WholeChat
-
-_ROLES: dict[str, Role] = {
-    **dict.fromkeys(("system", "developer"), "system"),
-    **dict.fromkeys(("user", "human"), "user"),
-    **dict.fromkeys(("assistant", "gpt", "chatgpt", "model", "bot", "bard", "bing"), "assistant"),
-}
-_TOOL_ROLES = {"tool", "function", "function_call", "function_response", "observation", "ipython"}
-_LATEST_TIME = 32_000_000_000
+from desktopchat.exchange.fields import paragraphs, split_reasoning
 
 
 @dataclass
@@ -32,38 +24,57 @@ class Node:
     reasoning: str = ""
     created: float | None = None
     model: str = ""
+    files: list[Document] = field(default_factory=list)
+    # The content before it was cleaned, if it was.
+    verbatim: str | None = None
+
+    @property
+    def substance(self) -> tuple[object, ...]:
+        return self.role, self.verbatim or self.content or self.reasoning, [file.name for file in self.files]
 
 
-def role_of(name: object) -> Role | None:
-    """None for a tool's turn, which this app has no place for."""
-    key = str(name).strip().casefold()
-    if key not in _ROLES and key not in _TOOL_ROLES:
-        raise ValueError(f"the role “{key[:30]}” is unknown")
-    return _ROLES.get(key)
+@dataclass(frozen=True)
+class ForeignChat(WholeChat):
+    """Another app's chat, with what it takes to tell which parts of it are here already."""
 
-
-def text_of(content: Any) -> str:
-    """A string, or the text in a list of parts."""
-    if isinstance(content, list):
-        texts = (part.get("text") if isinstance(part, dict) else part for part in content)
-        return "\n\n".join(text_of(text) for text in texts if isinstance(text, str) and text)
-    if content is not None and not isinstance(content, str):
-        raise ValueError("a message's content is not text")
-    return valid_unicode(content or "")
-
-
-def seconds(value: object, per_second: int = 1) -> float | None:
-    return value / per_second if isinstance(value, int | float) and 0 < value < _LATEST_TIME * per_second else None
+    # Each message's content before it was cleaned, which is how version 0.1 stored it.
+    verbatim: dict[str, str] = field(default_factory=dict)
+    # What an import of another form of the file, or by version 0.1, called this chat.
+    other_ids: tuple[str, ...] = ()
+    # Its app gives it no id, so the one here rests on things that may have changed since.
+    is_known_by_date: bool = False
+    # Its app never changes or moves a message.
+    only_grows: bool = False
 
 
 def stable_id(*source: object) -> str:
     return hashlib.sha256(json.dumps(source, sort_keys=True).encode()).hexdigest()[:32]
 
 
-def linear(messages: Sequence[tuple[Role | None, str, str]]) -> WholeChat:
-    """A chat with one branch and no id of its own, from each message's role, content and reasoning."""
-    nodes = [Node(str(n), str(n - 1) if n else None, *message) for n, message in enumerate(messages)]
-    return assemble(stable_id(messages), nodes)
+def chain(turns: Iterable[tuple[Sequence[Node], object]]) -> tuple[list[Node], str | None]:
+    """Links a list of turns, each with its versions and the index of the chosen one. Returns the last node's id too.
+
+    No id rests on a position, since turns can be deleted. A node without one is known by what it follows.
+    """
+    nodes: dict[str, Node] = {}
+    last = None
+    for versions, chosen in turns:
+        for node in versions:
+            node.id, node.parent = stable_id(node.id or last, node.substance), last
+            while node.id in nodes:
+                node.id = stable_id(node.id, len(nodes))
+            nodes[node.id] = node
+        if versions:
+            last = versions[chosen if isinstance(chosen, int) and 0 <= chosen < len(versions) else -1].id
+    return list(nodes.values()), last
+
+
+def mark_edits(nodes: Sequence[Node], current: object) -> str | None:
+    """For an app that edits in place: makes each text a version of its own. Returns the new id of `current`."""
+    ids: dict[str | None, str] = {node.id: stable_id(node.id, node.substance) for node in nodes}
+    for node in nodes:
+        node.id, node.parent = ids[node.id], ids.get(node.parent)
+    return ids.get(str(current))
 
 
 def assemble(
@@ -75,13 +86,14 @@ def assemble(
     updated: float | None = None,
     system_prompt: str = "",
     pinned: bool = False,
-) -> WholeChat:
-    created = created or updated or time.time()
+) -> ForeignChat:
+    created = created or min((node.created for node in nodes if node.created), default=None) or updated or time.time()
     known = {node.id for node in nodes}
     children: dict[str | None, list[Node]] = {}
     for node in sorted(nodes, key=lambda node: node.created or 0):
         children.setdefault(node.parent if node.parent in known else None, []).append(node)
     messages: list[Message] = []
+    verbatim: dict[str, str] = {}
     # Each node's message, or the nearest one above it.
     nearest: dict[str | None, str | None] = {None: None}
     waiting = [(node, "") for node in reversed(children.get(None, []))]
@@ -91,16 +103,13 @@ def assemble(
         if node.id in nearest:
             raise ValueError("two messages have the same id")
         parent = nearest[node.id] = nearest[node.parent if node.parent in known else None]
-        reasoning = "\n\n".join(filter(None, (reasoning, node.reasoning)))
+        reasoning = paragraphs(reasoning, node.reasoning)
         if node.role == "system" and only_path and not messages and not system_prompt:
             system_prompt = node.content
-        elif node.role and (node.content or node.reasoning):
-            is_reply = node.role == "assistant"
-            reply = Reply(model=node.model, stop=Stop(StopReason.EOG)) if is_reply and node.model else None
+        elif node.role and (node.content or node.reasoning or node.files):
             message_id = nearest[node.id] = stable_id(chat_id, node.id)
-            reasoning = reasoning if is_reply else ""
-            parts = text_parts(node.content, reasoning)
-            messages.append(Message(node.role, parts, parent, message_id, node.created or created, reply=reply))
+            messages.append(_message(node, node.role, reasoning, message_id, parent, created))
+            verbatim[message_id] = node.content if node.verbatim is None else node.verbatim
             reasoning = ""
         below = children.get(node.id, [])
         only_path = only_path and len(below) == 1
@@ -109,11 +118,22 @@ def assemble(
         raise ValueError("its messages form a loop")
     if not (tree := MessageTree(messages)):
         raise ValueError("it has no messages")
-    leaf = nearest.get(str(current)) or tree.newest_leaf(None)
+    # An app may have saved its place before the last turns.
+    leaf = tree.newest_leaf(nearest.get(str(current)))
     first = next((message for message in tree if message.role == "user"), next(iter(tree)))
     name = " ".join(valid_unicode(title).split())[:200] if isinstance(title, str) else ""
     updated = updated or max(message.created for message in tree)
     title = name or title_from(first)
     is_named = not is_title_from(title, first)
     options = Options(system_prompt=system_prompt)
-    return WholeChat(Chat(chat_id, title, is_named, created, updated, pinned, leaf=leaf, options=options), messages)
+    chat = Chat(chat_id, title, is_named, created, updated, pinned, leaf=leaf, options=options)
+    return ForeignChat(chat, messages, verbatim=verbatim)
+
+
+def _message(node: Node, role: Role, reasoning: str, message_id: str, parent: str | None, created: float) -> Message:
+    if role != "assistant":
+        return Message(role, (*node.files, *text_parts(node.content)), parent, message_id, node.created or created)
+    inline, answer = split_reasoning(node.content)
+    parts = (*node.files, *text_parts(answer, paragraphs(reasoning, "" if inline in reasoning else inline)))
+    reply = Reply(model=node.model, stop=Stop(StopReason.EOG)) if node.model else None
+    return Message(role, parts, parent, message_id, node.created or created, reply=reply)

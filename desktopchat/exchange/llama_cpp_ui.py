@@ -1,57 +1,50 @@
 """Exports of llama.cpp's web UI: a session line and then a line for each message, or the older single object."""
 
-from collections.abc import Iterable, Iterator
 from typing import Any
 
-from desktopchat.core.tree import WholeChat
-from desktopchat.exchange.assembly import Node, assemble, role_of, seconds, stable_id, text_of
+from desktopchat.exchange.assembly import ForeignChat, Node, assemble, mark_edits, stable_id
+from desktopchat.exchange.fields import file_named, role_of, seconds, text_of
 from desktopchat.exchange.records import Record
 
 
-def gather_sessions(records: Iterable[Record]) -> Iterator[Record]:
-    """Joins each session's lines into one record of the older shape. Other records pass through."""
-    session: Record | None = None
-    for record in records:
-        kind = record.value.get("type") if isinstance(record.value, dict) else None
-        if session and kind == "message":
-            session.value["messages"].append(record.value.get("message"))
-            continue
-        if session and not record.problem:
-            yield session
-            session = None
-        if kind == "session":
-            session = Record(record.place, {"conv": record.value, "messages": []})
-        else:
-            yield record
-    if session:
-        yield session
+def begins(line: dict[str, Any]) -> bool:
+    return line.get("type") == "session"
+
+
+def continues(_first: dict[str, Any], line: dict[str, Any]) -> bool:
+    return line.get("type") == "message"
+
+
+def joined(_first: Record, lines: list[dict[str, Any]]) -> dict[str, Any]:
+    return {"conv": lines[0], "messages": [line.get("message") for line in lines[1:]]}
 
 
 def recognises(record: dict[str, Any]) -> bool:
-    return "conv" in record
+    return isinstance(record.get("conv"), dict)
 
 
-def read(record: dict[str, Any]) -> WholeChat:
+def read(record: dict[str, Any]) -> ForeignChat:
     session, nodes = record["conv"], list(map(_node, record["messages"]))
     return assemble(
         stable_id("llama.cpp", session.get("id") or record),
         nodes,
-        session.get("currNode"),
+        mark_edits(nodes, session.get("currNode")),
         session.get("name"),
-        min((node.created for node in nodes if node.created), default=None),
-        seconds(session.get("lastModified"), 1000),
+        updated=seconds(session.get("lastModified")),
         pinned=session.get("pinned") is True,
     )
 
 
 def _node(message: dict[str, Any]) -> Node:
-    files = [extra.get("content") for extra in message.get("extra") or ()]
+    extras, content = message.get("extra") or (), text_of(message.get("content"))
     return Node(
         str(message["id"]),
         None if message.get("parent") is None else str(message["parent"]),
         None if message.get("type") in ("root", "compaction") else role_of(message["role"]),
-        text_of([*files, text_of(message.get("content"))]),
+        content,
         text_of(message.get("reasoningContent") or message.get("thinking")),
-        seconds(message.get("timestamp"), 1000),
+        seconds(message.get("timestamp")),
         text_of(message.get("model")),
+        [file_named(extra.get("name"), extra.get("content")) for extra in extras],
+        verbatim=text_of([*(extra.get("content") for extra in extras), content]),
     )

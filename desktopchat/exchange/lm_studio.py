@@ -3,50 +3,61 @@
 from dataclasses import replace
 from typing import Any
 
-from desktopchat.core.tree import WholeChat
-from desktopchat.exchange.assembly import Node, assemble, role_of, seconds, stable_id, text_of
+from desktopchat.exchange.assembly import ForeignChat, Node, assemble, chain, stable_id
+from desktopchat.exchange.fields import files_of, role_of, seconds, text_of
 
 
 def recognises(record: dict[str, Any]) -> bool:
     messages = record.get("messages")
+    if messages == []:
+        return "perChatPredictionConfig" in record
     return isinstance(messages, list) and any(isinstance(entry, dict) and "versions" in entry for entry in messages)
 
 
-def read(record: dict[str, Any]) -> WholeChat:
-    nodes: list[Node] = []
-    selected = None
-    for position, message in enumerate(record["messages"]):
-        versions = [_node(f"{position}.{n}", selected, version) for n, version in enumerate(message["versions"])]
-        nodes += versions
-        selected = versions[message.get("currentlySelected") or 0].id if versions else selected
+def read(record: dict[str, Any]) -> ForeignChat:
+    nodes, selected = chain(
+        (list(map(_node, message["versions"])), message.get("currentlySelected") or 0) for message in record["messages"]
+    )
+    # Only replies have a time. A question was asked just before its first.
+    following = seconds(record.get("userLastMessagedAt"))
+    for node in reversed(nodes):
+        following = node.created = node.created or following
+    dates = [seconds(record.get(key)) for key in ("createdAt", "userLastMessagedAt", "assistantLastMessagedAt")]
     fields = {
         field["key"]: field.get("value") for field in (record.get("perChatPredictionConfig") or {}).get("fields", ())
     }
     whole = assemble(
-        # The file has no id, and two chats can share a millisecond.
-        stable_id("lm-studio", record.get("createdAt"), [node.content for node in nodes[:1]], record.get("name")),
+        # Two chats can share a millisecond. One that has been renamed or edited since is found by its date.
+        stable_id("lm-studio", record.get("createdAt"), [node.verbatim for node in nodes[:1]], record.get("name")),
         nodes,
         selected,
         record.get("name"),
-        seconds(record.get("createdAt"), 1000),
-        system_prompt=text_of(fields.get("llm.prediction.systemPrompt", record.get("systemPrompt"))),
-        pinned=record.get("pinned") is True,
+        dates[0],
+        max(filter(None, (*dates, *(node.created for node in nodes))), default=None),
+        text_of(fields.get("llm.prediction.systemPrompt", record.get("systemPrompt"))),
+        record.get("pinned") is True,
     )
+    chat = whole.chat
     if isinstance(temperature := fields.get("llm.prediction.temperature"), int | float):
-        sampling = replace(whole.chat.options.sampling, temperature=float(temperature))
-        return replace(whole, chat=whole.chat.with_options(sampling=sampling))
-    return whole
+        chat = chat.with_options(sampling=replace(chat.options.sampling, temperature=float(temperature)))
+    return replace(whole, chat=chat, is_known_by_date=bool(dates[0]))
 
 
-def _node(node_id: str, parent: str | None, version: dict[str, Any]) -> Node:
+def _node(version: dict[str, Any]) -> Node:
     steps = [step for step in version.get("steps") or () if step.get("type") == "contentBlock"]
     thinking = [step for step in steps if (step.get("style") or {}).get("type") == "thinking"]
     answers = [text_of(step.get("content")) for step in steps if step not in thinking]
+    text = text_of(version.get("content")) or text_of(answers)
+    # The time in milliseconds, a hyphen and a random number.
+    identifier = str(steps[0].get("stepIdentifier") or "") if steps else ""
     return Node(
-        node_id,
-        parent,
+        identifier,
+        None,
         role_of(version["role"]),
-        content=text_of(version.get("content")) or text_of(answers),
-        reasoning=text_of([text_of(step.get("content")) for step in thinking]),
-        model=next(filter(None, (text_of((step.get("genInfo") or {}).get("identifier")) for step in steps)), ""),
+        text.lstrip("\n") if thinking else text,
+        text_of([text_of(step.get("content")).strip("\n") for step in thinking]),
+        seconds(identifier.partition("-")[0]),
+        next(filter(None, (text_of((step.get("genInfo") or {}).get("identifier")) for step in steps)), ""),
+        [file for source in (version, *steps) for file in files_of(source.get("content"))],
+        verbatim=text,
     )

@@ -37,6 +37,10 @@ class Record(NamedTuple):
     list_number: int = 0
 
 
+class NotText(AppError):
+    pass
+
+
 class _PastLimit(Exception):
     """The record may well be valid, so its brackets can tell where it ends."""
 
@@ -67,6 +71,11 @@ def _zip_records(file: IO[bytes], path: Path) -> Iterator[Record]:
             named = [(PurePosixPath(member.filename).name, member) for member in archive.infolist()]
             members = [member for name, member in named if _CHATGPT_MEMBER.fullmatch(name)]
             members = members or [m for name, m in named if re.fullmatch(r"[^.].*\.jsonl?", name, re.IGNORECASE)]
+            # Jan's thread.json holds no messages, and is read along with them.
+            threads = {
+                PurePosixPath(m.filename).with_name("thread.json") for name, m in named if name == "messages.jsonl"
+            }
+            members = [member for member in members if PurePosixPath(member.filename) not in threads]
             # The archive's own claim is enough: zipfile never unpacks more than that.
             _check_size(sum(member.file_size for member in members), path)
             for member in members:
@@ -95,7 +104,7 @@ class _Scanner:
         if start and start.encoding in ("utf_16", "utf_32"):
             self._stream = io.TextIOWrapper(stream, start.encoding, "replace")
         elif b"\0" in head:
-            raise AppError(not_text(name))
+            raise NotText(not_text(name))
         else:
             # This keeps every byte, and finds the records in any encoding that extends ASCII.
             self._stream = io.TextIOWrapper(stream, "utf-8", "surrogateescape")

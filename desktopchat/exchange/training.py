@@ -1,14 +1,36 @@
-"""The two JSON Lines formats for training data: OpenAI's messages and ShareGPT's conversations."""
+"""Training data: written as OpenAI's messages or ShareGPT's conversations, and read in the usual spellings."""
 
 import json
+import re
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 from desktopchat.core.chat import Role
 from desktopchat.core.tree import WholeChat
-from desktopchat.exchange.assembly import linear, role_of, text_of
+from desktopchat.exchange.assembly import ForeignChat, Node, assemble, chain, stable_id
+from desktopchat.exchange.fields import file_named, files_of, first_of, paragraphs, reasoning_of, role_of, text_of
+from desktopchat.exchange.records import Record
 
 _SHAREGPT_ROLES = {"system": "system", "user": "human", "assistant": "gpt"}
+_LISTS = ("messages", "conversations", "conversation")
+_SPEAKERS = ("role", "from", "speaker", "author", "sender")
+_TEXTS = ("content", "value", "text", "message", "parts")
+_SYSTEMS = ("system", "system_prompt", "system_message")
+_QUESTIONS = ("instruction", "prompt", "question", "query", "problem", "human", "user", "input")
+_ANSWERS = ("output", "response", "completion", "answer", "solution", "assistant", "gpt", "bot")
+# The better one first.
+_ALTERNATIVES = (
+    "chosen",
+    "chosen_messages",
+    "preferred_output",
+    "rejected",
+    "rejected_messages",
+    "non_preferred_output",
+)
+_MEDIA = ("image", "images", "audios", "videos")
+_TRANSCRIPT = re.compile(r"(?:\A\s*|\n\n)(Human|Assistant): ?")
 
 
 def _turns(whole: WholeChat) -> list[tuple[str, str]]:
@@ -35,22 +57,169 @@ def write_sharegpt(chats: Iterable[WholeChat]) -> Iterator[str]:
         )
 
 
+def begins(line: dict[str, Any]) -> bool:
+    """A file may be a bare list of messages."""
+    return _is_turn(line)
+
+
+def continues(first: dict[str, Any], line: dict[str, Any]) -> bool:
+    return _is_turn(line) and first.get("conversation_id") == line.get("conversation_id")
+
+
+def joined(_first: Record, lines: list[dict[str, Any]]) -> dict[str, Any]:
+    return {"messages": lines, "conversation_id": lines[0].get("conversation_id")}
+
+
 def recognises(record: dict[str, Any]) -> bool:
-    return "messages" in record or "conversations" in record
+    record = _lower_keys(record)
+    return _list_key(record) is not None or _is_pair(record) or any(key in record for key in _ALTERNATIVES)
+
+
+def read(source: dict[str, Any]) -> ForeignChat:
+    record = _lower_keys(source)
+    opening = _opening(record)
+    endings = [_ending(record[key], opening) for key in _ALTERNATIVES if record.get(key)]
+    if not endings and _list_key(record) in (None, "history", *_QUESTIONS):
+        # A list of several is the better answer and the worse.
+        answer = first_of(record, *_ANSWERS)
+        is_ranked = isinstance(answer, list) and all(isinstance(each, str) for each in answer)
+        endings = [_ending(each, opening) for each in (answer if is_ranked else [answer])]
+    media = [
+        each for key in _MEDIA if (value := record.get(key)) for each in (value if isinstance(value, list) else [value])
+    ]
+    if question := next((node for node in opening if node.role == "user"), None):
+        question.files += map(file_named, media)
+    branches = [chain(([replace(node)], 0) for node in opening + ending) for ending in endings or [[]]]
+    nodes = list({node.id: node for branch, _ in branches for node in branch}.values())
+    chat_id = stable_id(first_of(record, "conversation_id", "id"), [(node.id, node.reasoning) for node in nodes])
+    return replace(assemble(chat_id, nodes, branches[0][1], record.get("title")), other_ids=former_ids(source))
+
+
+def former_ids(record: dict[str, Any]) -> tuple[str, ...]:
+    """What version 0.1 called the chat, which it took for training data if it had a list of messages."""
+
+    def text(content: Any) -> str:
+        if isinstance(content, list):
+            texts = (part.get("text") if isinstance(part, dict) else part for part in content)
+            content = [each for each in texts if isinstance(each, str)]
+        return text_of(content)
+
+    if record.get("conversation_id"):
+        return ()
+    with suppress(KeyError, TypeError, ValueError, AttributeError):
+        if "messages" in record:
+            turns = [
+                (role_of(each["role"]), text(each.get("content")), _reasoning(each)) for each in record["messages"]
+            ]
+        else:
+            turns = [(role_of(each["from"]), text(each["value"]), "") for each in record["conversations"]]
+        system = text(record.get("system"))
+        return (stable_id([("system", system, ""), *turns] if system else turns),)
+    return ()
 
 
 def read_message(turn: dict[str, Any]) -> tuple[Role | None, str, str]:
-    """An OpenAI message's role, content and reasoning."""
-    content = turn.get("content") if "tool_calls" in turn else turn["content"]
-    reasoning = turn.get("reasoning_content") or turn.get("thinking") or turn.get("reasoning")
-    return role_of(turn["role"]), text_of(content), text_of(reasoning)
+    """A message's role, content and reasoning."""
+    node = _turn(turn)
+    return node.role, node.content, node.reasoning
 
 
-def read(record: dict[str, Any]) -> WholeChat:
-    if "messages" in record:
-        turns = [read_message(turn) for turn in record["messages"]]
+def _lower_keys(record: dict[str, Any]) -> dict[str, Any]:
+    return {key.strip().casefold(): value for key, value in record.items()}
+
+
+def _is_turn(entry: object) -> bool:
+    if not isinstance(entry, dict):
+        return False
+    entry = _lower_keys(entry)
+    with suppress(ValueError):
+        role_of(first_of(entry, *_SPEAKERS))
+        return not entry.keys().isdisjoint((*_TEXTS, "tool_calls", "function_call")) and entry.keys().isdisjoint(_LISTS)
+    return False
+
+
+def _is_pair(entry: object) -> bool:
+    keys = _lower_keys(entry).keys() if isinstance(entry, dict) else set[str]()
+    return not (keys.isdisjoint(_QUESTIONS) or keys.isdisjoint(_ANSWERS))
+
+
+def _list_key(record: dict[str, Any]) -> str | None:
+    """Where the turns are: under a usual name, or else in whatever looks like them."""
+    named = (key for key in _LISTS if record.get(key))
+    shaped = (
+        key
+        for key, value in record.items()
+        if isinstance(value, list) and value and _is_turn(value[0]) and key not in (*_ANSWERS, *_ALTERNATIVES)
+    )
+    empty = (key for key in _LISTS if key in record and not _is_pair(record))
+    return next(named, None) or next(shaped, None) or next(empty, None)
+
+
+def _opening(record: dict[str, Any]) -> list[Node]:
+    if isinstance(inner := record.get("input"), dict):
+        return _opening(inner)
+    nodes = _said("system", first_of(record, *_SYSTEMS))
+    key = _list_key(record)
+    if key in (None, "history") and (question := next((key for key in _QUESTIONS if record.get(key)), None)):
+        details = [record[key] for key in ("input", "context") if key != question and isinstance(record.get(key), str)]
+        text = paragraphs(*map(text_of, [record[question], *details]))
+        return nodes + _listed(record.get("history") or []) + (_transcript(text) or _said("user", text))
+    return nodes + (_listed(record[key]) if key else [])
+
+
+def _ending(answer: Any, opening: list[Node]) -> list[Node]:
+    if isinstance(answer, list | dict):
+        nodes = _listed(answer if isinstance(answer, list) else [answer])
     else:
-        turns = [(role_of(turn["from"]), text_of(turn["value"]), "") for turn in record["conversations"]]
-    if system := text_of(record.get("system")):
-        turns.insert(0, ("system", system, ""))
-    return linear(turns)
+        nodes = (not opening and _transcript(text_of(answer))) or _said("assistant", answer)
+    if len(nodes) > 1 and nodes[0].role != "assistant":
+        # It is the whole chat, so the question is in it already.
+        opening[:] = [node for node in opening[:1] if node.role == "system" != nodes[0].role]
+    return nodes
+
+
+def _listed(entries: Any) -> list[Node]:
+    # A table's column may hold its list as JSON.
+    entries = json.loads(entries) if isinstance(entries, str) and entries.startswith("[") else entries
+    if not isinstance(entries, list):
+        raise TypeError
+    nodes: list[Node] = []
+    for number, entry in enumerate(entries):
+        if isinstance(entry, list) and len(entry) == 2:
+            nodes += _said("user", entry[0]) + _said("assistant", entry[1])
+        elif isinstance(entry, str):
+            nodes += _said("assistant" if number % 2 else "user", entry)
+        elif _is_pair(entry) and not _is_turn(entry):
+            pair = _lower_keys(entry)
+            nodes += _opening(pair) + _said("assistant", first_of(pair, *_ANSWERS))
+        else:
+            nodes.append(_turn(entry))
+    return nodes
+
+
+def _transcript(text: str) -> list[Node]:
+    before, *pieces = _TRANSCRIPT.split(text)
+    if before or "Assistant" not in pieces:
+        return []
+    return [Node("", None, role_of(name), said) for name, said in zip(pieces[::2], pieces[1::2], strict=True)]
+
+
+def _said(role: Role, content: Any) -> list[Node]:
+    text = str(content) if isinstance(content, int | float) else text_of(content)
+    return [Node("", None, role, text)] if text else []
+
+
+def _turn(turn: dict[str, Any]) -> Node:
+    turn = _lower_keys(turn)
+    role = role_of(first_of(turn, *_SPEAKERS) or turn["role"])
+    if turn.keys().isdisjoint((*_TEXTS, "tool_calls", "function_call")):
+        raise KeyError("content")
+    if role is None:
+        return Node("", None, None)
+    content = next((turn[key] for key in _TEXTS if turn.get(key) is not None), None)
+    reasoning = _reasoning(turn) or reasoning_of(content)
+    return Node("", None, role, text_of(content), reasoning, files=files_of(content))
+
+
+def _reasoning(turn: dict[str, Any]) -> str:
+    return text_of(first_of(turn, "reasoning_content", "thinking", "reasoning"))
