@@ -43,7 +43,7 @@ class ForeignChat(WholeChat):
     other_ids: tuple[str, ...] = ()
     # Its app gives it no id, so the one here rests on things that may have changed since.
     is_known_by_date: bool = False
-    # Its app never changes or moves a message.
+    # A message keeps its text and its place for as long as it keeps its id.
     only_grows: bool = False
 
 

@@ -35,12 +35,12 @@ def read(record: dict[str, Any]) -> ForeignChat:
         nodes,
         current,
         record.get("title") or inner.get("title"),
-        seconds(record.get("created_at") or inner.get("timestamp")),
+        seconds(inner.get("timestamp") or record.get("created_at")),
         seconds(record.get("updated_at")),
         text_of((inner.get("params") or {}).get("system") or inner.get("system")),
         record.get("pinned") is True,
     )
-    return replace(chat, other_ids=(inner_id, *training.former_ids(inner)))
+    return replace(chat, other_ids=(inner_id, *training.former_ids(inner)), is_known_by_date=not record.get("id"))
 
 
 def _inner(record: dict[str, Any]) -> dict[str, Any]:

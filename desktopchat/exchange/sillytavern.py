@@ -2,6 +2,7 @@
 
 import re
 from contextlib import suppress
+from dataclasses import replace
 from datetime import datetime
 from typing import Any
 
@@ -37,13 +38,15 @@ def read(record: dict[str, Any]) -> ForeignChat:
     lines = [line for line in record["sillytavern"] if _is_message(line) and _role(line)]
     characters = list(dict.fromkeys(text_of(line.get("name")) for line in lines if _role(line) == "assistant"))
     nodes, last = chain(_versions(line, is_group=len(characters) > 1) for line in lines)
-    return assemble(
+    chat = assemble(
         stable_id("sillytavern", _identity(first, lines)),
         nodes,
         last,
         ", ".join(characters),
         _time(first.get("create_date")),
     )
+    # A chat's checkpoints and branches are files with the same beginning, so one must not rearrange another.
+    return replace(chat, only_grows=True)
 
 
 def _identity(first: dict[str, Any], lines: list[dict[str, Any]]) -> object:
@@ -86,7 +89,7 @@ def _node(source: dict[str, Any], role: Role | None, speaker: str) -> Node:
     attached = [each for each in (extra.get("file"), *(extra.get("files") or ())) if each]
     pictures = [extra.get("image"), *(each.get("url") for each in extra.get("media") or ())]
     return Node(
-        text_of(source.get("gen_started")),
+        "",
         None,
         role,
         f"{speaker}: {text}" if speaker and text else text,

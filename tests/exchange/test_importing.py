@@ -1,5 +1,4 @@
 import json
-import zipfile
 
 import pytest
 from hypothesis import given, settings
@@ -14,32 +13,8 @@ from desktopchat.core.tokens import Kind, Spelling, TokenProbabilities, Trace
 from desktopchat.core.tree import WholeChat
 from desktopchat.exchange import lossless, records
 from desktopchat.exchange.exporting import FORMATS, write_file
+from tests.exchange.helpers import only_chat, texts, zipped
 from tests.support.samples import CHATGPT, LLAMA_CPP, LM_STUDIO, OPENAI, SAMPLES, SHAREGPT, as_lines
-
-
-@pytest.fixture
-def bring(service, tmp_path):
-    def bring(content, name="chats.json"):
-        (path := tmp_path / name).write_bytes(content.encode() if isinstance(content, str) else content)
-        return service.archive.import_files([path], lambda fraction: None, StopFlag())
-
-    return bring
-
-
-def only_chat(service):
-    (summary,) = service.summaries()
-    return service.archive.whole(summary.id)
-
-
-def texts(whole):
-    return [message.content for message in whole.branch()]
-
-
-def zipped(tmp_path, members):
-    with zipfile.ZipFile(tmp_path / "made.zip", "w", zipfile.ZIP_DEFLATED) as archive:
-        for name, text in members.items():
-            archive.writestr(name, text)
-    return (tmp_path / "made.zip").read_bytes()
 
 
 def test_chatgpt_with_its_branches_dates_and_reasoning(bring, service):
@@ -141,6 +116,21 @@ def test_records_larger_than_a_read(bring, monkeypatch):
 def test_a_file_that_cannot_be_imported_says_why(bring, content, reason):
     (problem,) = bring(content).problems
     assert reason in problem
+
+
+@pytest.mark.parametrize("content", ["Dear diary", '{"name": "left-pad"}', b"\0\1\2\3"])
+def test_a_refusal_lists_the_formats_that_work(bring, content):
+    (problem,) = bring(content).problems
+    assert problem.startswith("chats.json ")
+    assert all(name in problem for name in ("ChatGPT", "Claude", "LM Studio", "Open WebUI", "Jan", "SillyTavern"))
+
+
+def test_a_list_of_chats_may_be_inside_an_object(bring):
+    report = bring({"success": True, "data": [CHATGPT, 7, OPENAI]})
+    assert (len(report.added), report.problems) == (
+        2,
+        ["chats.json, line 1, chat 2: it is not a chat in a known format."],
+    )
 
 
 def test_a_zip_past_the_limit_is_refused_before_it_is_unpacked(bring, tmp_path, monkeypatch):
