@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import re
 import time
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
@@ -12,6 +13,8 @@ from desktopchat.core.parts import Document, text_parts
 from desktopchat.core.settings import Options
 from desktopchat.core.tree import MessageTree, WholeChat
 from desktopchat.exchange.fields import paragraphs, split_reasoning
+
+_CONTROLS = re.compile(r"\x1b\[[\d;]*m|(?!\s)[\x00-\x1f\x7f-\x9f]")
 
 
 @dataclass
@@ -121,7 +124,7 @@ def assemble(
     # An app may have saved its place before the last turns.
     leaf = tree.newest_leaf(nearest.get(str(current)))
     first = next((message for message in tree if message.role == "user"), next(iter(tree)))
-    name = " ".join(valid_unicode(title).split())[:200] if isinstance(title, str) else ""
+    name = " ".join(_CONTROLS.sub("", valid_unicode(title)).split())[:200] if isinstance(title, str) else ""
     updated = updated or max(message.created for message in tree)
     title = name or title_from(first)
     is_named = not is_title_from(title, first)

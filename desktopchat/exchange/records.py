@@ -21,7 +21,8 @@ _LOOK_BACK = 80
 _OWN_RECORD = '{"format":"desktopchat"'
 _OWN_FILE = re.compile(r"\s*\[?\s*" + re.escape(_OWN_RECORD))
 _STRUCTURE = re.compile(r'["\[\]{}\n]|\\(?:["\\]|\Z)')
-_SEPARATORS = re.compile(r"[\s,\ufeff]*")
+# Data that a model wrote is often saved with the fence round it.
+_SEPARATORS = re.compile(r"[\s,\ufeff]*(?:```\w*[\s,\ufeff]*)*")
 _CHATGPT_MEMBER = re.compile(r"conversations(-\d+)?\.json", re.IGNORECASE)
 _RAW_BYTE = re.compile("[\udc80-\udcff]")
 _DECODER = json.JSONDecoder()

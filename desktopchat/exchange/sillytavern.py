@@ -18,7 +18,8 @@ _FILE_DATE = re.compile(r"(\d{4})-(\d\d?)-(\d\d?) ?@(\d\d?)h ?(\d\d?)m ?(\d\d?)s
 
 
 def begins(line: dict[str, Any]) -> bool:
-    return _is_message(line) or "chat_metadata" in line or ("user_name" in line and "character_name" in line)
+    is_header = "chat_metadata" in line or ("user_name" in line and "character_name" in line)
+    return _is_message(line) or (is_header and not line.keys() & {"messages", "conversations"})
 
 
 def continues(_first: dict[str, Any], line: dict[str, Any]) -> bool:

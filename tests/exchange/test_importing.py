@@ -133,6 +133,17 @@ def test_a_list_of_chats_may_be_inside_an_object(bring):
     )
 
 
+@pytest.mark.parametrize("text", [json.dumps([OPENAI], indent=2), as_lines([OPENAI])], ids=["list", "lines"])
+def test_a_markdown_fence_round_the_file_is_passed_over(bring, text):
+    report = bring(f"```json\n{text}\n```\n")
+    assert (len(report.added), report.problems) == (1, [])
+
+
+def test_a_title_loses_its_control_characters(bring, service):
+    bring([CHATGPT | {"title": "\x1b[32mBarn\towls\x1b[0m\0"}])
+    assert only_chat(service).chat.title == "Barn owls"
+
+
 def test_a_zip_past_the_limit_is_refused_before_it_is_unpacked(bring, tmp_path, monkeypatch):
     monkeypatch.setattr(records, "MAX_UNPACKED_BYTES", 10_000)
     report = bring(zipped(tmp_path, {"conversations.json": json.dumps([CHATGPT]) + " " * 10_000}))
