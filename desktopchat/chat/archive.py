@@ -150,7 +150,7 @@ def _earlier_import(connection: Connection, whole: WholeChat) -> ChatState | Non
     for chat_id in (whole.chat.id, *(foreign.other_ids if foreign else ())):
         if stored := store.load(chat_id):
             return stored.state
-    if foreign and foreign.is_known_by_date:
+    if foreign and foreign.node_ids:
         statement = (
             "SELECT id FROM chats WHERE json_valid(details) AND abs(json_extract(details, '$.created') - ?) < 0.0005"
         )

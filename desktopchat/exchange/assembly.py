@@ -44,8 +44,8 @@ class ForeignChat(WholeChat):
     verbatim: dict[str, str] = field(default_factory=dict)
     # What an import of another form of the file, or by version 0.1, called this chat.
     other_ids: tuple[str, ...] = ()
-    # Its app gives it no id, so the one here rests on things that may have changed since.
-    is_known_by_date: bool = False
+    # For a chat whose file gives it no id: the ids that its nodes may have had, to know it by among those of its date.
+    node_ids: tuple[str, ...] = ()
     # A message keeps its text and its place for as long as it keeps its id.
     only_grows: bool = False
 

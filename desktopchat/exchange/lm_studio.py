@@ -40,7 +40,9 @@ def read(record: dict[str, Any]) -> ForeignChat:
     chat = whole.chat
     if isinstance(temperature := fields.get("llm.prediction.temperature"), int | float):
         chat = chat.with_options(sampling=replace(chat.options.sampling, temperature=float(temperature)))
-    return replace(whole, chat=chat, is_known_by_date=bool(dates[0]))
+    # Version 0.1 went by position.
+    positions = (f"{position}.0" for position in range(len(record["messages"])))
+    return replace(whole, chat=chat, node_ids=(*(node.id for node in nodes), *positions))
 
 
 def _node(version: dict[str, Any]) -> Node:

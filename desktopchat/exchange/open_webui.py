@@ -40,7 +40,8 @@ def read(record: dict[str, Any]) -> ForeignChat:
         text_of((inner.get("params") or {}).get("system") or inner.get("system")),
         record.get("pinned") is True,
     )
-    return replace(chat, other_ids=(inner_id, *training.former_ids(inner)), is_known_by_date=not record.get("id"))
+    node_ids = () if record.get("id") else tuple(node.id for node in nodes)
+    return replace(chat, other_ids=(inner_id, *training.former_ids(inner)), node_ids=node_ids)
 
 
 def _inner(record: dict[str, Any]) -> dict[str, Any]:

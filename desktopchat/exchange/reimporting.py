@@ -2,15 +2,16 @@
 
 from dataclasses import replace
 
-from desktopchat.core.chat import COPY_SUFFIX, Chat, Message
+from desktopchat.core.chat import Chat, Message
 from desktopchat.core.parts import text_parts
 from desktopchat.core.tree import ChatState, MessageTree, reattach_strays
-from desktopchat.exchange.assembly import ForeignChat
+from desktopchat.exchange.assembly import ForeignChat, stable_id
 
 
 def is_same_chat(state: ChatState, foreign: ForeignChat) -> bool:
     """Of two that began in the same millisecond."""
-    if state.chat.title.endswith(COPY_SUFFIX) and state.chat.title != foreign.chat.title:
+    if not any(stable_id(state.chat.id, key) in state.tree.stored for key in foreign.node_ids):
+        # It came from another app, or is a copy.
         return False
     matched = _matches(state.tree, foreign)
     return (

@@ -94,6 +94,11 @@ def test_two_chats_may_share_a_millisecond(bring):
     assert len(bring([lm_studio(*NILE), lm_studio(NILE[0], answered(50, "Amazon."), name="Other")]).added) == 2
 
 
+@pytest.mark.parametrize("record", [lm_studio(asked("A colour?"), answered(1, "Teal.")), open_webui()])
+def test_another_apps_chat_is_left_alone_however_alike(bring, record):
+    assert len(bring([llama_cpp("A colour?", "Teal."), record]).added) == 2
+
+
 def test_a_question_that_is_asked_twice_is_kept_twice(bring, service):
     bring(lm_studio(asked("Go on"), asked("Go on"), answered(1, "No."), asked("Go on"), answered(1, "No.")))
     assert texts(only_chat(service)) == ["Go on", "Go on", "No.", "Go on", "No."]
