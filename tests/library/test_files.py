@@ -144,6 +144,34 @@ def test_other_apps_models_are_listed_in_place(model, folders, tmp_path):
             delete_model(Path(entry.path), folders)
 
 
+@pytest.mark.skipif(sys.platform == "win32", reason="Windows takes its folders from the registry, not from a test")
+@pytest.mark.parametrize(
+    ("app", "settings", "text", "place"),
+    [
+        ("LM Studio", "{home}/.lmstudio/settings.json", '{"downloadsFolder": "FOLDER"}', "maker/a/moved.gguf"),
+        ("LM Studio", "{config}/LM Studio/settings.json", '{"downloadsFolder": "FOLDER"}', "maker/a/moved.gguf"),
+        ("Jan", "{data}/Jan/settings.json", '{"data_folder": "FOLDER"}', "llamacpp/models/moved/model.gguf"),
+        ("Jan", "{config}/Jan/settings.json", '{"data_folder": "FOLDER"}', "llamacpp/models/moved/model.gguf"),
+        ("GPT4All", "{home}/.config/nomic.ai/GPT4All.ini", '[General]\r\nmodelPath="FOLDER/"\r\nx=1', "moved.gguf"),
+        ("GPT4All", "{config}/nomic.ai/GPT4All.ini", "[General]\nmodelPath=FOLDER\n", "moved.gguf"),
+    ],
+)
+def test_a_folder_that_another_app_has_moved_is_found(
+    model, folders, tmp_path, monkeypatch, app, settings, text, place
+):
+    def listed(folder):
+        path.write_text(text.replace("FOLDER", folder), "utf-8")
+        return [(each.name, each.source) for each in list_models(folders, Preferences()) if each.name == "moved"]
+
+    homes = {"config": platformdirs.user_config_path(), "data": platformdirs.user_data_path()}
+    path, file = Path(settings.format(home=Path.home(), **homes)), tmp_path / "big, dïsk" / place
+    for each in (path, file):
+        each.parent.mkdir(parents=True, exist_ok=True)
+    shutil.copy(model, file)
+    monkeypatch.chdir(tmp_path / "big, dïsk")
+    assert (listed(str(Path.cwd())), listed(".")) == ([("moved", app)], [])
+
+
 def test_a_header_is_read_again_only_when_its_file_changes(model, folders, monkeypatch):
     path = shutil.copy(model, folders.models / "a.gguf")
     first = list_models(folders, Preferences())
