@@ -22,8 +22,8 @@ def download(arguments: Namespace, folders: Folders) -> int:
     if not (reference := parse_reference(arguments.repository)):
         raise AppError(f"{arguments.repository} is not a repository: give one as owner/name, or its address.")
     hub = Hub(folders.hub_token)
-    repository = hub.repository(reference[0])
-    wanted = arguments.file or reference[1]
+    repository = hub.repository(reference.repository, reference.branch)
+    wanted = arguments.file or reference.wanted
     if wanted:
         offer = offers.choose(repository, wanted)
     else:
@@ -34,7 +34,7 @@ def download(arguments: Namespace, folders: Folders) -> int:
         nonlocal shown_at
         if sys.stderr.isatty() and time.monotonic() - shown_at > 0.2:
             shown_at = time.monotonic()
-            line = f"{progress.stage} {offer.name} ({format_bytes(offer.size)}): {progress.done / progress.total:.0%}"
+            line = f"{progress.stage} {offer.name} ({format_bytes(offer.size)}): {progress.fraction:.0%}"
             print(f"\r{line:<79}", end="", file=sys.stderr, flush=True)
 
     try:

@@ -1,6 +1,11 @@
 """What a hub has on offer."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+
+from desktopchat.core.units import format_bytes
+
+# Hugging Face serves larger files only over Xet, its own protocol, whose downloads cannot be resumed.
+_LARGEST_FILE = 50_000_000_000
 
 
 @dataclass(frozen=True)
@@ -20,6 +25,8 @@ class Offer:
     quantisation: str
     files: tuple[RemoteFile, ...]
     converts: bool = False
+    # The branch, tag or commit that was asked for. Empty for the main branch.
+    branch: str = ""
 
     @property
     def size(self) -> int:
@@ -30,6 +37,16 @@ class Offer:
         """Q8_0 takes 34 bytes for 32 weights, where 16-bit safetensors take 64."""
         return self.size * 34 // 64 if self.converts else self.size
 
+    @property
+    def obstacle(self) -> str:
+        """Why it cannot be downloaded, if it cannot."""
+        if not (file := next((file for file in self.files if file.size > _LARGEST_FILE), None)):
+            return ""
+        return (
+            f"{file.path} is {format_bytes(file.size)}, and the hub serves files over 50 GB only to its own tool: "
+            "choose a version that is smaller or in several parts, or get it with “hf download” and open the file."
+        )
+
 
 @dataclass(frozen=True)
 class Repository:
@@ -37,6 +54,10 @@ class Repository:
     licence: str
     gated: bool
     offers: tuple[Offer, ...]
+    # What each GGUF file that is not a model is, by its name.
+    companions: dict[str, str] = field(default_factory=dict)
+    # The chat template, where the hub has read one.
+    template: str = ""
 
 
 @dataclass(frozen=True)

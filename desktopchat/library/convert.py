@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from desktopchat.core.errors import AppError
 from desktopchat.core.files import replacing, safe_file_name
 from desktopchat.core.stopping import StopFlag
+from desktopchat.library.claims import claim
 
 _SMOLLM_PRE_TOKENIZER = [
     {"type": "Digits", "individual_digits": True},
@@ -77,7 +78,8 @@ def convert_folder(folder: Path, models: Path, progress: Callable[[float], None]
     """Converts a local model into the models folder, beside any earlier conversion of it."""
     name = safe_file_name(folder.absolute().name)
     targets = (models / f"{name}{f'-{number}' if number > 1 else ''}-Q8_0.gguf" for number in itertools.count(1))
-    convert(folder, target := next(path for path in targets if not path.exists()), name, progress, stop)
+    with claim(models, name):
+        convert(folder, target := next(path for path in targets if not path.exists()), name, progress, stop)
     return target
 
 

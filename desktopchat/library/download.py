@@ -10,21 +10,29 @@ from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 from desktopchat.core.errors import AppError, Unreachable
+from desktopchat.core.files import safe_file_name
 from desktopchat.core.offers import Offer, RemoteFile
 from desktopchat.core.stopping import StopFlag
 from desktopchat.core.units import format_bytes
+from desktopchat.library.claims import Claimed, claim, short_hash
 
 if TYPE_CHECKING:
     from desktopchat.library.hub import Hub
 
 _RETRY_SECONDS = (0.2, 1, 3)
 _HASH_PIECE = 4 << 20
+_SECONDS_BETWEEN_CLAIMS = 0.2
+_CONVERSIONS_SHARE = 0.15
+DOWNLOADING, WAITING = "Downloading", "Waiting for another download of this model"
 
 
 class Progress(NamedTuple):
     stage: str
+    # Bytes received.
     done: int
     total: int
+    # Of the whole job, with any conversion.
+    fraction: float
 
 
 class _WrongBytes(AppError):
@@ -35,9 +43,10 @@ class Download:
     def __init__(self, offer: Offer, models: Path) -> None:
         self.offer = offer
         self._models = models
-        self._folder = models / offer.repository
+        # Another branch's file has the same name, and must not replace the main one's.
+        self._folder = models / (offer.repository + (f"@{safe_file_name(offer.branch)}" if offer.branch else ""))
         # Hidden, so that the library does not look inside.
-        self._staging = self._folder / f".{_short_hash(offer.name)}.partial"
+        self._staging = self._folder / f".{short_hash(offer.name)}.partial"
 
     @property
     def target(self) -> Path:
@@ -46,32 +55,57 @@ class Download:
     def received(self) -> int:
         return sum(_size(self._part(file)) for file in self.offer.files)
 
+    def progress(self, done: int, stage: str = DOWNLOADING, converted: float = 0) -> Progress:
+        share = _CONVERSIONS_SHARE if self.offer.converts else 0
+        return Progress(stage, done, self.offer.size, done / max(self.offer.size, 1) * (1 - share) + converted * share)
+
     def discard(self) -> None:
-        shutil.rmtree(self._staging, ignore_errors=True)
-        remove_empty_folders(self._folder, self._models)
+        """What another process is still downloading stays."""
+        if self._staging.exists():
+            with contextlib.suppress(Claimed), self._claim():
+                self._remove_staging()
 
     def run(self, hub: "Hub", report: Callable[[Progress], None], stop: StopFlag) -> Path:
+        def wait() -> None:
+            report(self.progress(self.received(), WAITING))
+            stop.wait(_SECONDS_BETWEEN_CLAIMS)
+            stop.check()
+
         try:
-            try:
-                self._run(hub, report, stop)
-            except _WrongBytes:
-                # Either a resumed file was spliced from two versions, or the publisher has replaced it.
-                offers = hub.repository(self.offer.repository).offers
-                self.offer = next((offer for offer in offers if offer.name == self.offer.name), self.offer)
-                self._run(hub, report, stop)
+            with self._claim(wait):
+                self._run_twice_if_needed(hub, report, stop)
+                self._remove_staging()
         except OSError as error:
             if error.errno in (errno.ENOSPC, errno.EDQUOT):
                 raise AppError("The disk is full: free some space, and the download will go on from here.") from error
             raise
-        self.discard()
         return self.target
+
+    def _claim(self, wait: Callable[[], object] | None = None) -> contextlib.AbstractContextManager[None]:
+        # In one case, since some disks take Maker/Model and maker/model for the same folder.
+        return claim(self._models, self._staging.relative_to(self._models).as_posix().lower(), wait)
+
+    def _remove_staging(self) -> None:
+        shutil.rmtree(self._staging, ignore_errors=True)
+        remove_empty_folders(self._folder, self._models)
+
+    def _run_twice_if_needed(self, hub: "Hub", report: Callable[[Progress], None], stop: StopFlag) -> None:
+        try:
+            self._run(hub, report, stop)
+        except _WrongBytes:
+            # Either a resumed file was spliced from two versions, or the publisher has replaced it.
+            offers = hub.repository(self.offer.repository, self.offer.branch).offers
+            self.offer = next((offer for offer in offers if offer.name == self.offer.name), self.offer)
+            self._run(hub, report, stop)
 
     def _part(self, file: RemoteFile) -> Path:
         # Named after the content, so that bytes are only ever appended to the same file.
-        return self._staging / _short_hash(f"{file.path} {file.size} {file.sha256 or self.offer.revision}")
+        return self._staging / short_hash(f"{file.path} {file.size} {file.sha256 or self.offer.revision}")
 
     def _run(self, hub: "Hub", report: Callable[[Progress], None], stop: StopFlag) -> None:
         offer = self.offer
+        if offer.obstacle:
+            raise AppError(offer.obstacle)
         if offer.converts and self.target.is_file():
             return
         files = [file for file in offer.files if not _matches(self._folder / file.path, file, stop)]
@@ -87,7 +121,7 @@ class Download:
         done = offer.size - sum(file.size for file in files)
 
         def report_size(size: int) -> None:
-            report(Progress("Downloading", done + size, offer.size))
+            report(self.progress(done + size))
 
         # Small files first: they tell whether the weights can be converted at all.
         for file in sorted(files, key=lambda file: file.path.endswith(".safetensors")):
@@ -95,7 +129,7 @@ class Download:
                 self._check_convertible()
             self._fetch(hub, file, report_size, stop)
             done += file.size
-            report(Progress("Checking", done, offer.size))
+            report(self.progress(done, "Checking"))
             if not _matches(self._part(file), file, stop):
                 self._part(file).unlink()
                 raise _WrongBytes(f"{file.path} did not match its SHA-256 checksum and was discarded: try again.")
@@ -162,11 +196,9 @@ class Download:
         from desktopchat.library.convert import convert
 
         name = self.offer.repository.rpartition("/")[2]
-        converted = self._staging / "converted"
+        converted, size = self._staging / "converted", self.offer.size
         with self._under_real_names(list(self.offer.files)):
-            convert(
-                self._staging, converted, name, lambda part: report(Progress("Converting", int(part * 100), 100)), stop
-            )
+            convert(self._staging, converted, name, lambda part: report(self.progress(size, "Converting", part)), stop)
         converted.replace(self.target)
 
 
@@ -177,12 +209,11 @@ def remove_empty_folders(folder: Path, root: Path) -> None:
             folder = folder.parent
 
 
-def _short_hash(text: str) -> str:
-    return hashlib.sha256(text.encode()).hexdigest()[:16]
-
-
 def _size(path: Path) -> int:
-    return path.stat().st_size if path.is_file() else 0
+    try:
+        return path.stat().st_size
+    except OSError:
+        return 0
 
 
 def _matches(path: Path, file: RemoteFile, stop: StopFlag) -> bool:

@@ -6,24 +6,39 @@ import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from urllib.parse import unquote, urlsplit
+from typing import NamedTuple
+from urllib.parse import parse_qs, unquote, urlsplit
 
 os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
 
 import httpx2
 import huggingface_hub as hf
+import socksio
 from huggingface_hub import errors
 from huggingface_hub.utils import build_hf_headers, hf_raise_for_status  # type: ignore[attr-defined]
 
 from desktopchat.core.errors import AppError, Unreachable
 from desktopchat.core.files import is_safe_file_name
 from desktopchat.core.offers import Offer, RemoteFile, Repository, SearchHit
-from desktopchat.library.offers import offers_in
+from desktopchat.library.connection import explain_failure, explain_settings
+from desktopchat.library.offers import sort_out
 
 _PUBLIC_HUB = "https://huggingface.co"
 _TOKEN_ADVICE = "add an access token under Models > Get models, or set HF_TOKEN"
 _SEARCH_RESULTS = 40
 TIMEOUT_SECONDS = 20.0
+_REFERENCE = re.compile(
+    r"(?P<repository>[\w.-]+/[\w.-]+)"
+    r"(?::(?P<tag>\S+)|/(?:blob|resolve|raw|tree)/(?P<branch>refs/[^/]+/[^/]+|[^/]+)(?:/(?P<path>.*))?|/)?",
+    re.ASCII,
+)
+
+
+class Reference(NamedTuple):
+    repository: str
+    # A file, a folder or a quantisation.
+    wanted: str = ""
+    branch: str = ""
 
 
 def _endpoint() -> str:
@@ -48,28 +63,39 @@ def _after_response(response: httpx2.Response) -> None:
         raise Unreachable(f"The hub has a problem of its own (HTTP {response.status_code}): try again later.")
 
 
-hf.set_client_factory(
-    lambda: httpx2.Client(
-        follow_redirects=True, event_hooks={"request": [_before_request], "response": [_after_response]}
-    )
-)
+def _new_client() -> httpx2.Client:
+    try:
+        return httpx2.Client(
+            follow_redirects=True, event_hooks={"request": [_before_request], "response": [_after_response]}
+        )
+    except (ValueError, OSError, httpx2.InvalidURL) as error:
+        raise explain_settings(error) from None
+
+
+hf.set_client_factory(_new_client)
 logging.getLogger("huggingface_hub").setLevel(logging.CRITICAL)
 
 
-def parse_reference(text: str) -> tuple[str, str] | None:
-    """The repository and any file or quantisation in a pasted name or address; None for words to search for."""
-    text = text.strip()
+def parse_reference(text: str) -> Reference | None:
+    """What a pasted name or address points at; None for words to search for."""
+    text, shown_file = text.strip(), ""
     if re.match(r"(www\.)?(hf|huggingface)\.co/", text, re.IGNORECASE):
         text = f"https://{text}"
-    if "://" in text:
-        address = urlsplit(text)
-        if address.hostname not in ("huggingface.co", "www.huggingface.co", "hf.co", urlsplit(_endpoint()).hostname):
+    if "://" in text or "?show_file_info=" in text:
+        try:
+            address = urlsplit(text)
+        except ValueError:
+            raise AppError("That address cannot be read: copy it again.") from None
+        hubs = ("huggingface.co", "www.huggingface.co", "hf.co", urlsplit(_endpoint()).hostname)
+        if "://" in text and address.hostname not in hubs:
             raise AppError("Only addresses on Hugging Face can be downloaded.")
-        text = unquote(address.path).strip("/")
-    match = re.fullmatch(r"([\w.-]+/[\w.-]+)(?::(\S+)|/(?:blob|resolve)/[^/]+/(.+)|/tree/.*|/)?", text, re.ASCII)
-    if not match or not all(map(is_safe_file_name, match[1].split("/"))):
+        text, shown_file = address.path.strip("/"), parse_qs(address.query).get("show_file_info", [""])[0]
+    # Unquoted only afterwards: a slash in a branch's name is written %2F.
+    match = _REFERENCE.fullmatch(text)
+    if not match or not all(map(is_safe_file_name, match["repository"].split("/"))):
         return None
-    return match[1], match[2] or match[3] or ""
+    wanted, branch = shown_file or unquote(match["tag"] or match["path"] or ""), unquote(match["branch"] or "")
+    return Reference(match["repository"], wanted, "" if branch == "main" else branch)
 
 
 class Hub:
@@ -89,20 +115,23 @@ class Hub:
             )
             return [SearchHit(model.id, model.downloads or 0, bool(model.gated)) for model in models]
 
-    def repository(self, name: str) -> Repository:
-        with _explaining(name):
-            info = self._api.model_info(name)
-            revision = info.sha or "main"
+    def repository(self, name: str, branch: str = "") -> Repository:
+        with _explaining(name, branch):
+            info = self._api.model_info(name, revision=branch or None)
+            revision = info.sha or branch or "main"
             files = [
                 RemoteFile(entry.path, entry.size, entry.lfs.sha256.lower() if entry.lfs else None)
                 for entry in self._api.list_repo_tree(name, recursive=True, revision=revision)
                 if isinstance(entry, hf.RepoFile)
             ]
-        if not (offers := offers_in(name, revision, files)):
-            raise AppError(f"{name} has no GGUF or safetensors model: search for a GGUF version of it.")
+            template = info.gguf and info.gguf.get("chat_template")
+        offers, companions = sort_out(name, revision, files, branch)
+        if not offers:
+            only = f", only {' and '.join(sorted(set(companions.values())))}" if companions else ""
+            raise AppError(f"{name} has no GGUF or safetensors model{only}: search for a GGUF version of the model.")
         tagged = (tag.removeprefix("license:") for tag in info.tags or () if tag.startswith("license:"))
         licence = next(tagged, "") or str((info.card_data and info.card_data.license) or "")
-        return Repository(name, licence, bool(info.gated), offers)
+        return Repository(name, licence, bool(info.gated), offers, companions, str(template or ""))
 
     @contextmanager
     def stream(self, offer: Offer, file: RemoteFile, start: int) -> Iterator[httpx2.Response]:
@@ -117,7 +146,7 @@ class Hub:
 
 
 @contextmanager
-def _explaining(repository: str) -> Iterator[None]:
+def _explaining(repository: str, branch: str = "") -> Iterator[None]:
     """The library's own messages quote signed addresses, so none of their text is passed on."""
     try:
         yield
@@ -127,14 +156,14 @@ def _explaining(repository: str) -> Iterator[None]:
     except (errors.RepositoryNotFoundError, errors.HFValidationError):
         raise AppError(f"{repository} was not found: check its name or, if it is private, {_TOKEN_ADVICE}.") from None
     except (errors.RemoteEntryNotFoundError, errors.RevisionNotFoundError):
+        if branch:
+            raise AppError(f"{repository} has no branch or version called {branch}: check the address.") from None
         raise AppError(f"That file is no longer in {repository}: look the repository up again.") from None
     except errors.HfHubHTTPError as error:
         status = error.response.status_code
         advice = f"if the model is gated or private, {_TOKEN_ADVICE}" if status in (401, 403) else "check the name"
         raise AppError(f"The hub refused {repository or 'the search'} (HTTP {status}): {advice}.") from None
-    except httpx2.HTTPError as error:
-        kind = "stalled" if isinstance(error, httpx2.TimeoutException) else "failed"
-        message = f"The connection to {urlsplit(_endpoint()).hostname} {kind}: check that you are online and try again."
-        raise Unreachable(message) from None
+    except (httpx2.HTTPError, socksio.SOCKSError) as error:
+        raise explain_failure(error, _endpoint()) from None
     except (ValueError, KeyError, TypeError, AttributeError):
         raise AppError("The hub's answer could not be read: check for a login page on this network.") from None

@@ -6,7 +6,7 @@ from PySide6.QtWidgets import QWidget
 from desktopchat.core.errors import AppError
 from desktopchat.core.offers import Offer
 from desktopchat.core.units import counted, format_bytes
-from desktopchat.library.offers import starters
+from desktopchat.library.catalogue import starters
 from desktopchat.ui import icons
 from desktopchat.ui.dialogs import files
 from desktopchat.ui.download_list import DownloadList

@@ -45,11 +45,11 @@ class Item:
 
     @property
     def fraction(self) -> float:
-        return self.progress.done / max(self.progress.total, 1)
+        return self.progress.fraction
 
     @property
     def status(self) -> str:
-        stage, done, total = self.progress
+        stage, done, total, _ = self.progress
         if self.error or self.state is State.WAITING:
             return self.error or "Waiting"
         if stage != "Downloading":
@@ -123,7 +123,7 @@ class Downloads(QObject):
 
     def _item(self, offer: Offer, state: State) -> Item:
         download = Download(offer, self._folders.models)
-        return Item(download, state, Progress("Downloading", download.received(), offer.size))
+        return Item(download, state, download.progress(download.received()))
 
     def _advance(self) -> None:
         self._settings.change(downloads=tuple(item.download.offer for item in self.items))
@@ -156,7 +156,7 @@ class Downloads(QObject):
 
         def end_early(error: AppError | None = None) -> None:
             self._active = None
-            item.progress = Progress("Downloading", item.download.received(), item.download.offer.size)
+            item.progress = item.download.progress(item.download.received())
             if item not in self.items:
                 self._tasks.run(item.download.discard)
             elif item.state is State.RUNNING:

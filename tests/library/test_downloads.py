@@ -1,23 +1,23 @@
 import errno
 import random
 import shutil
+import threading
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from pathlib import Path
 
 import pytest
 
 from desktopchat.core.errors import AppError, Cancelled
-from desktopchat.core.machine import Gpu, Machine
-from desktopchat.core.offers import RemoteFile
 from desktopchat.core.settings import Preferences
 from desktopchat.core.stopping import StopFlag
-from desktopchat.library import download, offers
+from desktopchat.library import download
 from desktopchat.library import hub as hub_module
 from desktopchat.library.download import Download
-from desktopchat.library.hub import Hub, parse_reference
+from desktopchat.library.hub import Hub
 from desktopchat.library.listing import list_models
 from desktopchat.library.model_file import describe
-from desktopchat.library.placement import Fit, fit_of_download
+from desktopchat.store import settings as stored_settings
 from tests.support.hub import LoopbackHub
 from tests.support.safetensors import tiny_repository
 
@@ -188,28 +188,47 @@ def test_the_converter_refuses_by_name_before_the_weights_are_fetched(hub, fetch
     assert not any(Path(path).suffix == ".safetensors" for path, _ in hub.requests)
 
 
-@pytest.mark.parametrize(
-    ("text", "reference"),
-    [
-        (" maker/model\n", ("maker/model", "")),
-        ("hf.co/maker/model:Q4_K_M", ("maker/model", "Q4_K_M")),
-        ("https://huggingface.co/maker/model/tree/main", ("maker/model", "")),
-        ("llama 3", None),
-        ("../..", None),
-        ("https://huggingface.co/maker/model/resolve/main/a%20b.gguf?download=true", ("maker/model", "a b.gguf")),
-    ],
-)
-def test_pasted_names_and_addresses(text, reference):
-    assert parse_reference(text) == reference
+def test_one_fraction_covers_the_download_and_the_conversion(hub, folders):
+    hub.repositories["maker/model"] = tiny_repository()
+    client, seen = Hub(folders.hub_token), []
+    Download(client.repository("maker/model").offers[0], folders.models).run(client, seen.append, StopFlag())
+    fractions = [progress.fraction for progress in seen]
+    assert fractions == sorted(fractions)
+    assert max(progress.fraction for progress in seen if progress.stage != "Converting") < 0.9 < fractions[-1] <= 1
 
 
-def test_the_recommended_quantisation_suits_the_machine():
-    def best(sizes, ram):
-        files = [RemoteFile(f"Qwen3-8B-{name}.gguf", int(size * 1e9)) for name, size in sizes.items()]
-        return offers.recommended(offers.offers_in("a/b", "main", files), Machine(int(ram * 1e9), 0)).quantisation
+def test_two_downloads_of_one_file_both_end_with_it(hub, files, folders):
+    client = Hub(folders.hub_token)
+    (offer,) = client.repository("maker/model").offers
+    first_has_begun, second_waits = threading.Event(), threading.Event()
+    hub.faults = [lambda: (first_has_begun.set(), second_waits.wait())]
+    with ThreadPoolExecutor() as threads:
+        first = threads.submit(Download(offer, folders.models).run, client, lambda progress: None, StopFlag())
+        first_has_begun.wait()
+        # Cancelling a third must not take the first one's bytes away.
+        Download(offer, folders.models).discard()
+        second = Download(offer, folders.models).run(client, lambda progress: second_waits.set(), StopFlag())
+    assert (first.result(), second.read_bytes()) == (second, DATA)
+    assert (hub.ranges, stored(folders)) == ([None], ["model-Q8_0.gguf"])
 
-    large = {"BF16": 16, "Q8_0": 8.5, "Q4_K_M": 5, "Q3_K_M": 4, "Q2_K": 3}
-    assert [best(large, ram) for ram in (64, 7, 2)] == ["Q4_K_M", "Q3_K_M", "Q2_K"]
-    assert best({"q4_k_m": 0.4, "q8_0": 0.7}, 8) == "Q8_0"
-    machine = Machine(32 * 10**9, 0, (Gpu("GPU0", "", "", 8 * 10**9, 8 * 10**9),))
-    assert [fit_of_download(size * 10**9, machine) for size in (5, 12, 40)] == [Fit.GPU, Fit.RAM, Fit.NONE]
+
+def test_a_file_over_50_gb_is_refused_before_any_of_it_is_asked_for(hub, files, fetch, folders):
+    files["model-Q8_0.gguf"] = 63 * 10**9
+    with pytest.raises(AppError, match=r"63\.0 GB, and the hub serves files over 50 GB only"):
+        fetch()
+    assert (hub.ranges, list(folders.models.iterdir())) == ([], [])
+
+
+def test_an_address_on_another_branch_gets_that_file_beside_the_main_one(hub, files, fetch, command):
+    hub.branches["maker/model", "try/2"] = {"model-Q8_0.gguf": OTHER, "model-Q4_0.gguf": b"small"}
+    main = fetch()
+    hub.faults = ["wrong-bytes"]
+    other = command("download", f"{hub.url}/maker/model/blob/try%2F2/model-Q8_0.gguf").stdout.strip()
+    assert (main.read_bytes(), Path(other).read_bytes()) == (DATA, OTHER)
+    assert "no branch or version called gone" in command("download", "maker/model/tree/gone", status=1).stderr
+
+
+def test_downloads_that_the_first_release_stored_still_load():
+    offer = '{"repository":"a/b","revision":"c","name":"m","quantisation":"","files":[{"path":"m.gguf","size":1,"sha256":null}],"converts":false}'
+    (loaded,) = stored_settings.decode("preferences", f'{{"downloads":[{offer}]}}').downloads
+    assert Download(loaded, Path("models")).target == Path("models/a/b/m.gguf")

@@ -1,7 +1,7 @@
 import pytest
 
 from desktopchat.core.settings import Hardware
-from desktopchat.library.offers import starters
+from desktopchat.library.catalogue import starters
 from desktopchat.viewmodels.downloads import State
 from tests.support.safetensors import tiny_repository
 

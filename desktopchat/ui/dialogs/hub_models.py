@@ -11,6 +11,7 @@ from desktopchat.core.machine import Machine
 from desktopchat.core.offers import Repository, SearchHit
 from desktopchat.core.units import format_bytes
 from desktopchat.library import offers
+from desktopchat.library.catalogue import starters
 from desktopchat.library.placement import Fit, fit_of_download
 from desktopchat.ui.dialogs.questions import ask_text
 from desktopchat.ui.dialogs.table import Table
@@ -31,7 +32,7 @@ class HubModels(QWidget):
     def __init__(self, services: Services) -> None:
         super().__init__()
         self._services = services
-        self._starters = offers.starters()
+        self._starters = starters()
         self._hits: list[SearchHit] | None = None
         self._repository: Repository | None = None
         self._wanted = ""
@@ -86,7 +87,8 @@ class HubModels(QWidget):
             fits = [self._fit(starter.size) for starter in self._starters]
             # The strongest that fits the GPU, or without one the strongest that answers at once.
             quick = [
-                fit == Fit.GPU or (fit == Fit.RAM and not s.thinks) for s, fit in zip(self._starters, fits, strict=True)
+                fit == Fit.GPU or (fit == Fit.RAM and "Reasoning" not in s.abilities)
+                for s, fit in zip(self._starters, fits, strict=True)
             ]
             best = max((index for index, is_quick in enumerate(quick) if is_quick), default=0)
             rows = [
