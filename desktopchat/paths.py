@@ -53,7 +53,15 @@ class Folders:
 
     @property
     def models(self) -> Path:
+        """Unless the user has moved it."""
         return self.data / "models"
+
+    def models_at(self, preference: str) -> Path:
+        return Path(preference) if preference else self.models
+
+    @property
+    def move_journal(self) -> Path:
+        return self.data / "models-move.json"
 
     @property
     def contexts(self) -> Path:

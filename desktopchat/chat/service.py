@@ -28,6 +28,8 @@ from desktopchat.core.errors import AppError, StorageError
 from desktopchat.core.settings import Options
 from desktopchat.core.tree import ChatState
 from desktopchat.paths import Folders
+from desktopchat.store.chats import ChatStore
+from desktopchat.store.connection import Connection
 from desktopchat.store.context_folders import ContextFolders
 
 
@@ -168,6 +170,21 @@ class ChatService:
         for deletion in deletions:
             with suppress(ValueError):
                 self._undoable.remove(deletion)
+        self._keeper.expect_changes()
+        self.refresh()
+
+    def repoint_models(self, new_path: Callable[[str], str]) -> None:
+        """Takes long. Chats and settings follow model files that have moved."""
+
+        def rewrite(connection: Connection) -> None:
+            store = ChatStore(connection)
+            for path in store.models():
+                if new_path(path) != path:
+                    store.replace_model(path, new_path(path))
+
+        self.settings.repoint_models(new_path)
+        self.save()
+        self._storage.write(rewrite)
         self._keeper.expect_changes()
         self.refresh()
 

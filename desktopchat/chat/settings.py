@@ -1,6 +1,7 @@
 """The preferences and each model's settings. Changes show at once, and are saved with the chats'."""
 
 import threading
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
@@ -39,6 +40,19 @@ class Settings:
 
     def change_model(self, path: str, **fields: Any) -> bool:
         return self._change(stored.name_for_model(path), fields)
+
+    def repoint_models(self, new_path: Callable[[str], str]) -> None:
+        now, untouched = self.preferences, ModelSettings()
+        self.change(
+            last_model=new_path(now.last_model),
+            opened_models=tuple(map(new_path, now.opened_models)),
+            model_folders=tuple(map(new_path, now.model_folders)),
+        )
+        for name, value in dict(self._values).items():
+            path = stored.model_of(name)
+            if isinstance(value, ModelSettings) and value != untouched and new_path(path) != path:
+                self.change_model(new_path(path), **vars(value))
+                self.change_model(path, **vars(untouched))
 
     def take_pending(self) -> Changes:
         with self._lock:

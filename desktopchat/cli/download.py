@@ -4,6 +4,7 @@ from argparse import Namespace
 from pathlib import Path
 
 from desktopchat.backends.pool import Pool
+from desktopchat.cli.service import chat_service
 from desktopchat.core.errors import AppError
 from desktopchat.core.settings import Preferences
 from desktopchat.core.stopping import StopFlag
@@ -12,12 +13,13 @@ from desktopchat.library import offers
 from desktopchat.library.convert import convert_folder
 from desktopchat.library.download import Download, Progress
 from desktopchat.library.hub import Hub, parse_reference
+from desktopchat.library.models_folder import folder_to_write
 from desktopchat.paths import Folders
 
 
 def download(arguments: Namespace, folders: Folders) -> int:
     if (Path(arguments.repository) / "config.json").is_file():
-        print(convert_folder(Path(arguments.repository), folders.models, lambda _fraction: None, StopFlag()))
+        print(convert_folder(Path(arguments.repository), _models_folder(folders), lambda _fraction: None, StopFlag()))
         return 0
     if not (reference := parse_reference(arguments.repository)):
         raise AppError(f"{arguments.repository} is not a repository: give one as owner/name, or its address.")
@@ -34,13 +36,18 @@ def download(arguments: Namespace, folders: Folders) -> int:
         nonlocal shown_at
         if sys.stderr.isatty() and time.monotonic() - shown_at > 0.2:
             shown_at = time.monotonic()
-            line = f"{progress.stage} {offer.name} ({format_bytes(offer.size)}): {progress.fraction:.0%}"
+            line = f"{offer.name} ({format_bytes(offer.size)}): {progress.fraction:.0%}, {progress.stage.lower()}"
             print(f"\r{line:<79}", end="", file=sys.stderr, flush=True)
 
     try:
-        path = Download(offer, folders.models).run(hub, show, StopFlag())
+        path = Download(offer, _models_folder(folders)).run(hub, show, StopFlag())
     finally:
         if shown_at:
             print(file=sys.stderr)
     print(path)
     return 0
+
+
+def _models_folder(folders: Folders) -> Path:
+    with chat_service(folders) as service:
+        return folder_to_write(folders, service.settings.preferences)

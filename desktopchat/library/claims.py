@@ -26,6 +26,10 @@ def claim(folder: Path, name: str, wait: Callable[[], object] | None = None) -> 
         yield
 
 
+def is_claim(path: Path) -> bool:
+    return path.name.startswith(".") and path.suffix == _SUFFIX
+
+
 def is_in_use(folder: Path) -> bool:
     """Also clears away the files that killed processes have left."""
     try:
@@ -47,7 +51,7 @@ def _holding(path: Path, wait: Callable[[], object] | None) -> Iterator[None]:
             lock.acquire()
         except Timeout:
             if wait is None:
-                raise Claimed(f"Another download or conversion is at work in {path.parent}.") from None
+                raise Claimed(f"Another download, conversion or move is at work in {path.parent}.") from None
             wait()
     try:
         yield

@@ -3,7 +3,7 @@
 import contextlib
 import os
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import msgspec
@@ -13,6 +13,8 @@ from desktopchat.core.errors import AppError, ModelError
 from desktopchat.core.files import replacing
 from desktopchat.core.settings import Preferences
 from desktopchat.library import other_apps
+from desktopchat.library.abilities import Ability, abilities_of, places_pictures
+from desktopchat.library.catalogue import Starter, starter_named
 from desktopchat.library.download import remove_empty_folders
 from desktopchat.library.model_file import ModelFile, describe, identity_of, model_name, parts_of
 from desktopchat.library.verdicts import Verdicts
@@ -31,6 +33,10 @@ class Entry:
     file: ModelFile | None
     # Why it cannot chat, if it cannot.
     problem: str
+    modified: float
+    abilities: tuple[Ability, ...] = ()
+    # The same model in the catalogue.
+    starter: Starter | None = None
 
 
 def list_models(folders: Folders, preferences: Preferences) -> list[Entry]:
@@ -52,23 +58,40 @@ def list_models(folders: Folders, preferences: Preferences) -> list[Entry]:
                 continue
             file = _describe(path, cached, described)
             if isinstance(file, str):
-                entries[key] = Entry(str(path), name or model_name(str(path)), source, None, file)
+                entries[key] = Entry(str(path), name or model_name(str(path)), source, None, file, status.st_mtime)
             else:
                 problem = verdicts.known(file).fault
                 problem = problem if file.has_weights else f"{path.name} holds only a vocabulary, so it cannot chat."
-                entries[key] = Entry(file.path, name or file.name, source, file, problem)
+                entries[key] = Entry(file.path, name or file.name, source, file, problem, status.st_mtime)
     if described.keys() != cached.keys():
         with contextlib.suppress(OSError), replacing(cache_path) as temporary:
             temporary.write_bytes(msgspec.msgpack.encode(described))
-    return sorted(entries.values(), key=lambda entry: (bool(entry.problem), entry.name.casefold()))
+    by_folder: dict[Path, list[Entry]] = {}
+    for entry in entries.values():
+        by_folder.setdefault(Path(entry.path).parent, []).append(entry)
+    listed = (_with_abilities(entry, neighbours) for neighbours in by_folder.values() for entry in neighbours)
+    return sorted(listed, key=lambda entry: (bool(entry.problem), entry.name.casefold()))
 
 
-def delete_model(path: Path, folders: Folders) -> None:
-    if folders.models.resolve() not in path.parent.resolve().joinpath(path.name).parents:
+def delete_model(path: Path, models: Path) -> None:
+    if models.resolve() not in path.parent.resolve().joinpath(path.name).parents:
         raise AppError(f"{path.name} is not in DesktopChat's own folder, so it is not ours to delete.")
     for part in parts_of(path):
         part.unlink(missing_ok=True)
-    remove_empty_folders(path.parent, folders.models)
+    remove_empty_folders(path.parent, models)
+
+
+def _with_abilities(entry: Entry, neighbours: list[Entry]) -> Entry:
+    if not entry.file or entry.problem:
+        return entry
+    if starter := starter_named(entry.name):
+        return replace(entry, abilities=starter.abilities, starter=starter)
+    template = entry.file.template_source
+    # In a folder of different models, a projector may be another's.
+    has_projector = any("mmproj" in other.name.lower() for other in neighbours) and (
+        places_pictures(template) or len({other.file.parameters for other in neighbours if other.file}) == 1
+    )
+    return replace(entry, abilities=abilities_of(template, has_projector))
 
 
 def _describe(path: Path, cached: dict[str, ModelFile | str], described: dict[str, ModelFile | str]) -> ModelFile | str:
@@ -85,7 +108,7 @@ def _describe(path: Path, cached: dict[str, ModelFile | str], described: dict[st
 
 
 def _candidates(folders: Folders, preferences: Preferences) -> Iterator[tuple[str, str, Path]]:
-    yield from ((OWN_SOURCE, "", path) for path in _gguf_files(folders.models))
+    yield from ((OWN_SOURCE, "", path) for path in _gguf_files(folders.models_at(preferences.models_folder)))
     yield from other_apps.named_models()
     added = [("Added folder", Path(folder)) for folder in preferences.model_folders]
     for source, folder in [*other_apps.model_folders(), *added]:

@@ -31,6 +31,13 @@ class ChatStore:
         statement = "SELECT DISTINCT json_extract(details, '$.options.model') FROM chats WHERE json_valid(details)"
         return [model for (model,) in self._connection.query(statement) if model]
 
+    def replace_model(self, old: str, new: str) -> None:
+        self._connection.query(
+            "UPDATE chats SET revision = ?, details = json_set(details, '$.options.model', ?) "
+            "WHERE json_valid(details) AND json_extract(details, '$.options.model') = ?",
+            *(self.revision, new, old),
+        )
+
     def revision_of(self, chat_id: str) -> int | None:
         revision: int | None = self._connection.value("SELECT revision FROM chats WHERE id = ?", chat_id)
         return revision

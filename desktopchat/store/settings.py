@@ -20,6 +20,10 @@ def name_for_model(path: str) -> str:
     return f"model {path}"
 
 
+def model_of(name: str) -> str:
+    return name.removeprefix(name_for_model(""))
+
+
 def defaults(name: str) -> Settings:
     return Preferences() if name == PREFERENCES else ModelSettings()
 

@@ -15,7 +15,7 @@ from desktopchat.core.files import replacing
 from desktopchat.core.offers import Offer
 from desktopchat.core.stopping import StopFlag
 from desktopchat.core.units import format_bytes, format_duration
-from desktopchat.library.download import Download, Progress
+from desktopchat.library.download import DOWNLOADING, Download, Progress
 from desktopchat.paths import Folders
 from desktopchat.viewmodels.settings import Settings
 from desktopchat.viewmodels.tasks import Tasks
@@ -52,7 +52,7 @@ class Item:
         stage, done, total, _ = self.progress
         if self.error or self.state is State.WAITING:
             return self.error or "Waiting"
-        if stage != "Downloading":
+        if stage != DOWNLOADING:
             return "Paused" if self.state is State.PAUSED else f"{stage}…"
         parts = ["Paused"] * (self.state is State.PAUSED) + [f"{format_bytes(done)} of {format_bytes(total)}"]
         if self.state is State.RUNNING and len(self.samples) > 1:
@@ -72,6 +72,9 @@ class Downloads(QObject):
         self._settings = settings
         self._tasks = tasks
         self._active: Item | None = None
+        self._is_held = False
+        # Those whose bytes are still to be discarded, once the folder is at rest.
+        self._cancelled: list[Offer] = []
         self.items = [self._item(offer, State.PAUSED) for offer in settings.preferences.downloads]
 
     def ask_hub(
@@ -92,13 +95,21 @@ class Downloads(QObject):
         with replacing(self._folders.hub_token) as temporary:
             temporary.write_text(token.strip(), "utf-8")
 
-    def add(self, offer: Offer) -> None:
-        item = self._item(offer, State.WAITING)
-        if known := next((other for other in self.items if other.download.target == item.download.target), None):
-            self.resume(known)
-        else:
-            self.items.append(item)
-            self._advance()
+    def item_for(self, offer: Offer) -> Item | None:
+        target = self.target_of(offer)
+        return next((item for item in self.items if self.target_of(item.download.offer) == target), None)
+
+    def target_of(self, offer: Offer) -> Path:
+        return self._download(offer).target
+
+    def add(self, offer: Offer, first: bool = False) -> None:
+        """With `first`, the download under way steps back until this one is done."""
+        if not (item := self.item_for(offer)):
+            self.items.append(item := self._item(offer, State.PAUSED))
+        if first and item is not self._active:
+            self.items.sort(key=lambda other: other is not item)
+            self._interrupt()
+        self.resume(item)
 
     def pause(self, item: Item) -> None:
         item.state = State.PAUSED
@@ -114,20 +125,51 @@ class Downloads(QObject):
         item.stop.set()
         self.items.remove(item)
         if item is not self._active:
-            self._tasks.run(item.download.discard)
+            self._discard(item)
+        self._advance()
+
+    def hold(self) -> None:
+        """Nothing is downloaded until `go_on`, by when the models folder may be another."""
+        self._is_held = True
+        self._interrupt()
+        self.changed.emit()
+
+    def go_on(self) -> None:
+        self._is_held = False
+        for item in self.items:
+            item.download = self._download(item.download.offer)
+            item.progress = item.download.progress(item.download.received())
+        for offer in self._cancelled:
+            self._tasks.run(self._download(offer).discard)
+        self._cancelled.clear()
         self._advance()
 
     def close(self) -> None:
         for item in self.items:
             item.stop.set()
 
+    def _interrupt(self) -> None:
+        if self._active and self._active.state is State.RUNNING:
+            self._active.state = State.WAITING
+            self._active.stop.set()
+
+    def _discard(self, item: Item) -> None:
+        if self._is_held:
+            self._cancelled.append(item.download.offer)
+        else:
+            self._tasks.run(item.download.discard)
+
+    def _download(self, offer: Offer) -> Download:
+        return Download(offer, self._folders.models_at(self._settings.preferences.models_folder))
+
     def _item(self, offer: Offer, state: State) -> Item:
-        download = Download(offer, self._folders.models)
+        download = self._download(offer)
         return Item(download, state, download.progress(download.received()))
 
     def _advance(self) -> None:
         self._settings.change(downloads=tuple(item.download.offer for item in self.items))
-        if not self._active and (item := next((item for item in self.items if item.state is State.WAITING), None)):
+        item = next((item for item in self.items if item.state is State.WAITING), None)
+        if item and not (self._active or self._is_held):
             self._start(item)
         self.changed.emit()
 
@@ -138,6 +180,8 @@ class Downloads(QObject):
 
         def show(now: float, progress: Progress) -> None:
             item.progress = progress
+            if progress.stage != DOWNLOADING:
+                item.samples.clear()
             item.samples.append((now, progress.done))
             self.changed.emit()
 
@@ -158,9 +202,15 @@ class Downloads(QObject):
             self._active = None
             item.progress = item.download.progress(item.download.received())
             if item not in self.items:
-                self._tasks.run(item.download.discard)
+                self._discard(item)
             elif item.state is State.RUNNING:
                 item.state, item.error = State.PAUSED, str(error or "")
             self._advance()
 
-        self.ask_hub(lambda hub: item.download.run(hub, report, item.stop), succeed, end_early, end_early)
+        def fetch(hub: "Hub") -> Path:
+            from desktopchat.library.models_folder import folder_to_write
+
+            folder_to_write(self._folders, self._settings.preferences)
+            return item.download.run(hub, report, item.stop)
+
+        self.ask_hub(fetch, succeed, end_early, end_early)

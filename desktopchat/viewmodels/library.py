@@ -1,18 +1,23 @@
 """The models on this machine, and which of them are loaded."""
 
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from PySide6.QtCore import QObject, Signal
 
 from desktopchat.backends.pool import Pool
+from desktopchat.core.errors import AppError
 from desktopchat.core.events import Loaded
 from desktopchat.core.machine import Footprint, Machine
 from desktopchat.core.settings import Preferences
-from desktopchat.library.listing import Entry, delete_model, list_models
+from desktopchat.library import placement
 from desktopchat.library.model_file import model_name, parts_of
 from desktopchat.paths import Folders
 from desktopchat.viewmodels.settings import Settings
 from desktopchat.viewmodels.tasks import Tasks
+
+if TYPE_CHECKING:
+    from desktopchat.library.listing import Entry
 
 
 class Library(QObject):
@@ -27,12 +32,21 @@ class Library(QObject):
         self._pool = pool
         self._tasks = tasks
         self._scans = 0
+        self._is_surveying = False
+        self._machine_without_engine: Machine | None = None
         self.entries: list[Entry] = []
         settings.preferences_changed.connect(self._rescan_if_needed)
 
     @property
     def machine(self) -> Machine | None:
         return self._pool.machine
+
+    @property
+    def empty_machine(self) -> Machine | None:
+        """What a model is judged against, since others are unloaded to make room for it."""
+        if not self.machine:
+            return self._machine_without_engine
+        return placement.without(self.machine, list(self.loaded.values()))
 
     @property
     def footprints(self) -> dict[str, Footprint]:
@@ -46,7 +60,7 @@ class Library(QObject):
     def loading(self) -> dict[str, float]:
         return self._pool.loading
 
-    def entry(self, path: str) -> Entry | None:
+    def entry(self, path: str) -> "Entry | None":
         return next((entry for entry in self.entries if entry.path == path), None)
 
     def name_of(self, path: str) -> str:
@@ -56,12 +70,17 @@ class Library(QObject):
         self._scans += 1
         scan, preferences = self._scans, self._settings.preferences
 
-        def show(entries: list[Entry]) -> None:
+        def list_entries() -> list["Entry"]:
+            from desktopchat.library.listing import list_models
+
+            return list_models(self._folders, preferences)
+
+        def show(entries: list["Entry"]) -> None:
             if scan == self._scans and entries != self.entries:
                 self.entries = entries
                 self.entries_changed.emit()
 
-        self._tasks.run(lambda: list_models(self._folders, preferences), show)
+        self._tasks.run(list_entries, show)
 
     def remember(self, path: str) -> None:
         """Keeps a file from anywhere in the list."""
@@ -81,9 +100,13 @@ class Library(QObject):
             self.deleted.emit(path)
 
         def delete_files() -> None:
+            from desktopchat.library.listing import delete_model
+            from desktopchat.library.models_folder import folder_to_write
+
+            models = folder_to_write(self._folders, self._settings.preferences)
             # Windows cannot delete a file that is mapped.
             self._pool.unload(path)
-            delete_model(Path(path), self._folders)
+            delete_model(Path(path), models)
 
         self._tasks.run(delete_files, done)
 
@@ -95,8 +118,17 @@ class Library(QObject):
             self.unload(path)
 
     def survey(self) -> None:
-        if self.machine is None:
-            self._tasks.run(self._pool.survey)
+        def fail(error: AppError) -> None:
+            import psutil
+
+            memory = psutil.virtual_memory()
+            self._is_surveying, self._machine_without_engine = False, Machine(memory.total, memory.available)
+            self.engine_changed.emit()
+            self._tasks.failed.emit(str(error))
+
+        if self.machine is None and not self._is_surveying:
+            self._is_surveying = True
+            self._tasks.run(self._pool.survey, on_error=fail)
 
     def _rescan_if_needed(self, before: Preferences) -> None:
         now = self._settings.preferences

@@ -11,6 +11,7 @@ from desktopchat.core.events import Emit
 from desktopchat.viewmodels.bridge import Bridge
 from desktopchat.viewmodels.downloads import Downloads
 from desktopchat.viewmodels.library import Library
+from desktopchat.viewmodels.models_folder import ModelsFolder
 from desktopchat.viewmodels.settings import Settings
 from desktopchat.viewmodels.tasks import Tasks
 
@@ -30,7 +31,9 @@ class Services(QObject):
         self.tasks = Tasks(self)
         self.library = Library(self.folders, self.settings, self.chats.pool, self.tasks)
         self.downloads = Downloads(self.folders, self.settings, self.tasks)
+        self.models_folder = ModelsFolder(self.chats, self.library, self.downloads, self.tasks)
         self.bridge.models_changed.connect(self.library.engine_changed)
+        self.tasks.post(self.models_folder.settle_interrupted_move)
 
     def run_job(self, job: Job, on_event: Emit, on_end: Callable[[AppError | None], object]) -> None:
         """The callbacks run on the UI thread."""
@@ -42,5 +45,6 @@ class Services(QObject):
     def close(self, seconds_for_contexts: float = _SECONDS_FOR_CONTEXTS) -> None:
         self.bridge.close()
         self.downloads.close()
+        self.models_folder.cancel()
         self.tasks.close()
         self.chats.close(seconds_for_contexts, _SECONDS_FOR_BACKUPS)

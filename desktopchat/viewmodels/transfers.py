@@ -76,8 +76,11 @@ class Transfers(QObject):
     def convert(self, folder: Path) -> None:
         def work(progress: Progress) -> Path:
             from desktopchat.library.convert import convert_folder
+            from desktopchat.library.models_folder import folder_to_write
 
-            return convert_folder(folder, self._workspace.services.folders.models, progress, self._stop)
+            services = self._workspace.services
+            models = folder_to_write(services.folders, services.settings.preferences)
+            return convert_folder(folder, models, progress, self._stop)
 
         self._run(f"Converting {folder.name}", work, lambda path: self._workspace.adopt_model(str(path)))
 

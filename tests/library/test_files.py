@@ -141,7 +141,7 @@ def test_other_apps_models_are_listed_in_place(model, folders, tmp_path):
     }
     for entry in entries:
         with pytest.raises(AppError, match="not ours to delete"):
-            delete_model(Path(entry.path), folders)
+            delete_model(Path(entry.path), folders.models)
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="Windows takes its folders from the registry, not from a test")
