@@ -2,10 +2,15 @@
 
 from dataclasses import dataclass, field
 
+from desktopchat.core.errors import AppError
 from desktopchat.core.units import format_bytes
 
 # Hugging Face serves larger files only over Xet, its own protocol, whose downloads cannot be resumed.
 _LARGEST_FILE = 50_000_000_000
+
+
+class NotOnOffer(AppError):
+    """The hub has no such repository, or keeps it from us."""
 
 
 @dataclass(frozen=True)
@@ -49,6 +54,15 @@ class Offer:
 
 
 @dataclass(frozen=True)
+class Traits:
+    """What the hub has read from a model's files, if anything."""
+
+    parameters: int = 0
+    template: str = ""
+    has_projector: bool = False
+
+
+@dataclass(frozen=True)
 class Repository:
     name: str
     licence: str
@@ -56,8 +70,7 @@ class Repository:
     offers: tuple[Offer, ...]
     # What each GGUF file that is not a model is, by its name.
     companions: dict[str, str] = field(default_factory=dict)
-    # The chat template, where the hub has read one.
-    template: str = ""
+    traits: Traits = Traits()
 
 
 @dataclass(frozen=True)
@@ -65,3 +78,4 @@ class SearchHit:
     repository: str
     downloads: int
     gated: bool
+    traits: Traits = Traits()

@@ -2,13 +2,13 @@
 
 import re
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, lru_cache
 from typing import TYPE_CHECKING
 
 import msgspec
 
 from desktopchat.core.machine import Machine
-from desktopchat.core.offers import Offer
+from desktopchat.core.offers import NotOnOffer, Offer
 from desktopchat.library.abilities import Ability
 from desktopchat.library.offers import choose
 from desktopchat.library.placement import Fit, fit_of_download
@@ -29,10 +29,17 @@ class Starter:
     quantisation: str
     size: int
     abilities: tuple[Ability, ...] = ()
+    is_toy: bool = False
 
     def find_on(self, hub: "Hub") -> Offer:
         """File names change, so they are looked up when they are needed."""
-        return choose(hub.repository(self.repository), self.quantisation)
+        try:
+            return choose(hub.repository(self.repository), self.quantisation)
+        except NotOnOffer:
+            # The usual advice, to check the name, is no help with one that the user did not type.
+            raise NotOnOffer(
+                f"The hub does not offer {self.title} at present: try later, or take another model."
+            ) from None
 
 
 @cache
@@ -42,14 +49,16 @@ def starters() -> tuple[Starter, ...]:
 
 
 def best_starter(machine: Machine) -> Starter:
-    """The strongest that fits. Without a fast GPU, thinking first would mean minutes of waiting for each answer."""
+    """The strongest that fits, and answers in good time."""
+    fitting = [starter for starter in starters() if fit_of_download(starter.size, machine) is not Fit.NONE]
+    return next((starter for starter in reversed(fitting) if not thinks_slowly(starter, machine)), starters()[0])
+
+
+def thinks_slowly(starter: Starter, machine: Machine) -> bool:
+    """Unless it is all on a fast GPU, thinking first means minutes of waiting for each answer."""
     has_fast_gpu = any(not gpu.integrated or gpu.backend in ("MTL", "Metal") for gpu in machine.usable_gpus())
-
-    def suits(starter: Starter) -> bool:
-        fit = fit_of_download(starter.size, machine)
-        return fit is Fit.GPU and has_fast_gpu if Ability.REASONING in starter.abilities else fit is not Fit.NONE
-
-    return next(filter(suits, reversed(starters())), starters()[0])
+    is_quick = has_fast_gpu and fit_of_download(starter.size, machine) is Fit.GPU
+    return Ability.REASONING in starter.abilities and not is_quick
 
 
 def starter_named(name: str) -> Starter | None:
@@ -58,6 +67,7 @@ def starter_named(name: str) -> Starter | None:
     return next((starter for starter in starters() if _family(starter.repository) == family), None)
 
 
+@lru_cache(maxsize=1024)
 def _family(name: str) -> str:
     name = QUANTISATION.sub("", name.rpartition("/")[2]).lower()
     return "".join(word for word in re.findall(r"[^\W_]+", name) if word not in ("gguf", "qat"))

@@ -19,8 +19,10 @@ from huggingface_hub.utils import build_hf_headers, hf_raise_for_status  # type:
 
 from desktopchat.core.errors import AppError, Unreachable
 from desktopchat.core.files import is_safe_file_name
-from desktopchat.core.offers import Offer, RemoteFile, Repository, SearchHit
+from desktopchat.core.offers import NotOnOffer, Offer, RemoteFile, Repository, SearchHit, Traits
+from desktopchat.library.companions import PROJECTOR
 from desktopchat.library.connection import explain_failure, explain_settings
+from desktopchat.library.model_file import purpose_of
 from desktopchat.library.offers import sort_out
 
 _PUBLIC_HUB = "https://huggingface.co"
@@ -111,9 +113,13 @@ class Hub:
     def search(self, words: str) -> list[SearchHit]:
         with _explaining(""):
             models = self._api.list_models(
-                filter="gguf", search=words, sort="downloads", limit=_SEARCH_RESULTS, expand=["gated", "downloads"]
+                filter="gguf",
+                search=words,
+                sort="downloads",
+                limit=_SEARCH_RESULTS,
+                expand=["gated", "downloads", "gguf", "pipeline_tag"],
             )
-            return [SearchHit(model.id, model.downloads or 0, bool(model.gated)) for model in models]
+            return [SearchHit(model.id, model.downloads or 0, bool(model.gated), _traits(model)) for model in models]
 
     def repository(self, name: str, branch: str = "") -> Repository:
         with _explaining(name, branch):
@@ -124,14 +130,15 @@ class Hub:
                 for entry in self._api.list_repo_tree(name, recursive=True, revision=revision)
                 if isinstance(entry, hf.RepoFile)
             ]
-            template = info.gguf and info.gguf.get("chat_template")
         offers, companions = sort_out(name, revision, files, branch)
         if not offers:
             only = f", only {' and '.join(sorted(set(companions.values())))}" if companions else ""
             raise AppError(f"{name} has no GGUF or safetensors model{only}: search for a GGUF version of the model.")
         tagged = (tag.removeprefix("license:") for tag in info.tags or () if tag.startswith("license:"))
         licence = next(tagged, "") or str((info.card_data and info.card_data.license) or "")
-        return Repository(name, licence, bool(info.gated), offers, companions, str(template or ""))
+        return Repository(
+            name, licence, bool(info.gated), offers, companions, _traits(info, PROJECTOR in companions.values())
+        )
 
     @contextmanager
     def stream(self, offer: Offer, file: RemoteFile, start: int) -> Iterator[httpx2.Response]:
@@ -145,6 +152,15 @@ class Hub:
             yield response
 
 
+def _traits(info: hf.ModelInfo, has_projector: bool = False) -> Traits:
+    has_projector = has_projector or info.pipeline_tag == "image-text-to-text"
+    read = info.gguf if isinstance(info.gguf, dict) else {}
+    # The hub reads one file of a repository, which may be a companion.
+    read = {} if purpose_of(str(read.get("architecture"))) else read
+    parameters = total if isinstance(total := read.get("total"), int) else 0
+    return Traits(parameters, str(read.get("chat_template") or ""), has_projector)
+
+
 @contextmanager
 def _explaining(repository: str, branch: str = "") -> Iterator[None]:
     """The library's own messages quote signed addresses, so none of their text is passed on."""
@@ -154,7 +170,7 @@ def _explaining(repository: str, branch: str = "") -> Iterator[None]:
         message = f"{repository} is gated: accept its terms at {_endpoint()}/{repository}, then {_TOKEN_ADVICE}."
         raise AppError(message) from None
     except (errors.RepositoryNotFoundError, errors.HFValidationError):
-        raise AppError(f"{repository} was not found: check its name or, if it is private, {_TOKEN_ADVICE}.") from None
+        raise NotOnOffer(f"{repository} was not found: check its name or, if it is private, {_TOKEN_ADVICE}.") from None
     except (errors.RemoteEntryNotFoundError, errors.RevisionNotFoundError):
         if branch:
             raise AppError(f"{repository} has no branch or version called {branch}: check the address.") from None
@@ -162,7 +178,7 @@ def _explaining(repository: str, branch: str = "") -> Iterator[None]:
     except errors.HfHubHTTPError as error:
         status = error.response.status_code
         advice = f"if the model is gated or private, {_TOKEN_ADVICE}" if status in (401, 403) else "check the name"
-        raise AppError(f"The hub refused {repository or 'the search'} (HTTP {status}): {advice}.") from None
+        raise NotOnOffer(f"The hub refused {repository or 'the search'} (HTTP {status}): {advice}.") from None
     except (httpx2.HTTPError, socksio.SOCKSError) as error:
         raise explain_failure(error, _endpoint()) from None
     except (ValueError, KeyError, TypeError, AttributeError):

@@ -156,12 +156,16 @@ def known_architectures() -> frozenset[str]:
     return frozenset((RESOURCES / "architectures.txt").read_text("ascii").split())
 
 
+def purpose_of(architecture: str) -> str:
+    """Empty unless it is known to be something other than chat."""
+    return next((kind for pattern, kind in _NOT_FOR_CHAT.items() if re.fullmatch(pattern, architecture[:100])), "")
+
+
 def _other_purpose(header: Header, architecture: str) -> str:
     if header.text("general.type") == "adapter":
         return "a LoRA adapter"
-    for pattern, kind in _NOT_FOR_CHAT.items():
-        if re.fullmatch(pattern, architecture[:100]):
-            return kind
+    if kind := purpose_of(architecture):
+        return kind
     if (
         header.integer(f"{architecture}.pooling_type") > 0
         or header.values.get(f"{architecture}.attention.causal") is False

@@ -59,9 +59,13 @@ def ram_room(machine: Machine) -> int:
     return int(machine.ram * _RAM_SHARE)
 
 
-def fit_of_download(size: int, machine: Machine) -> Fit:
+def rough_need(size: int) -> float:
     """From the size alone, with an allowance for a context of a few thousand tokens."""
-    needed = size * 1.1 + 500_000_000
+    return size * 1.1 + 500_000_000
+
+
+def fit_of_download(size: int, machine: Machine) -> Fit:
+    needed = rough_need(size)
     if needed <= gpu_room(machine):
         return Fit.GPU
     return Fit.RAM if needed <= ram_room(machine) else Fit.NONE

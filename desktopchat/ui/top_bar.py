@@ -1,15 +1,22 @@
 from collections import Counter
+from enum import Enum, auto
 from pathlib import Path
 
 from PySide6.QtCore import Signal
 from PySide6.QtWidgets import QFrame
 
+from desktopchat.core.units import format_bytes
 from desktopchat.ui.dialogs import files
-from desktopchat.ui.fields import Choice
+from desktopchat.ui.model_picker import Line, ModelPicker
 from desktopchat.ui.widgets import ElidedLabel, IconButton, Segments, as_tooltip, progress_bar, row
 from desktopchat.viewmodels.workspace import Workspace
 
-_OPEN_FILE, _GET_MODELS = 1, 2
+
+class _Action(Enum):
+    UNLOAD = auto()
+    OPEN_FILE = auto()
+    MANAGE = auto()
+    GET_MODELS = auto()
 
 
 class TopBar(QFrame):
@@ -22,10 +29,8 @@ class TopBar(QFrame):
         self.sidebar_button = IconButton("sidebar", "Show or hide the chats")
         self.panel_button = IconButton("sliders", "Show or hide the settings")
         self.panel_button.setCheckable(True)
-        self.models = Choice("Model")
-        self.models.setPlaceholderText("Choose a model")
+        self.models = ModelPicker()
         self.models.setMaximumWidth(300)
-        self.models.view().setMinimumWidth(340)
         self.status, self._progress = ElidedLabel(look="caption"), progress_bar("Loading the model")
         self._progress.setFixedWidth(48)
         self.views = Segments("Chat", "Raw tokens")
@@ -51,16 +56,7 @@ class TopBar(QFrame):
 
     def _refresh(self) -> None:
         path, library = self._workspace.current.options.model, self._library
-        usable = [entry for entry in library.entries if not entry.problem]
-        repeats = Counter(entry.name for entry in usable)
-        names = {
-            entry.path: entry.name if repeats[entry.name] == 1 else f"{entry.name} ({Path(entry.path).parent.name})"
-            for entry in usable
-        }
-        names = {path: library.name_of(path)} | names if path and path not in names else names
-        options: list[tuple[str, object]] = [(name, key) for key, name in names.items()]
-        self.models.set_options([*options, ("Open a GGUF file…", _OPEN_FILE), ("Get models…", _GET_MODELS)])
-        self.models.show_value(path)
+        self.models.show_lines(self._lines(path), path)
         self.models.setEnabled(not self._workspace.current.is_busy)
         loading, loaded = library.loading.get(path), library.loaded.get(path)
         self._progress.setVisible(loading is not None)
@@ -71,11 +67,41 @@ class TopBar(QFrame):
             self.status.setText("Loading" if loading is not None else "CPU" if loaded else "Not loaded" * bool(path))
         self.status.setToolTip(as_tooltip(loaded.note if loaded else ""))
 
-    def _pick(self, choice: str | int) -> None:
+    def _lines(self, current: str) -> list[Line]:
+        library, loaded = self._library, self._library.loaded
+        usable = [(entry, entry.file) for entry in library.entries if entry.file and not entry.problem]
+        repeats = Counter(entry.name for entry, _ in usable)
+        places = Counter((entry.name, entry.source) for entry, _ in usable)
+        models = {}
+        for entry, file in usable:
+            place = entry.source if places[entry.name, entry.source] == 1 else Path(entry.path).parent.name
+            name = entry.name if repeats[entry.name] == 1 else f"{entry.name} ({place})"
+            models[entry.path] = Line(name, entry.path, format_bytes(file.size), is_loaded=entry.path in loaded)
+        for path in filter(None, [current, *loaded]):
+            models.setdefault(path, Line(library.name_of(path), path, is_loaded=path in loaded))
+        lines = []
+        for heading, is_loaded in (("Loaded", True), ("On this machine", False)):
+            if group := [line for line in models.values() if line.is_loaded == is_loaded]:
+                lines += [Line(heading), *group]
+        lines += [Line()] if lines else []
+        if loaded:
+            lines.append(
+                Line("Unload all models" if len(loaded) > 1 else "Unload the model", _Action.UNLOAD, icon="close")
+            )
+        return [
+            *lines,
+            Line("Open a GGUF file…", _Action.OPEN_FILE, icon="folder"),
+            Line("My models…", _Action.MANAGE, icon="model"),
+            Line("Get models…", _Action.GET_MODELS, icon="search"),
+        ]
+
+    def _pick(self, choice: str | _Action) -> None:
         if isinstance(choice, str):
             self._workspace.current.choose_model(choice)
-        elif choice == _OPEN_FILE:
+        elif choice is _Action.UNLOAD:
+            self._library.unload_all()
+        elif choice is _Action.OPEN_FILE:
             files.choose_model(self, self._workspace.use_model)
         else:
-            self.models_requested.emit(1)
+            self.models_requested.emit(int(choice is _Action.GET_MODELS))
         self._refresh()

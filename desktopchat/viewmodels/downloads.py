@@ -51,7 +51,7 @@ class Item:
     def status(self) -> str:
         stage, done, total, _ = self.progress
         if self.error or self.state is State.WAITING:
-            return self.error or "Waiting"
+            return "Stopped" if self.error else "Waiting"
         if stage != DOWNLOADING:
             return "Paused" if self.state is State.PAUSED else f"{stage}…"
         parts = ["Paused"] * (self.state is State.PAUSED) + [f"{format_bytes(done)} of {format_bytes(total)}"]
@@ -98,6 +98,9 @@ class Downloads(QObject):
     def item_for(self, offer: Offer) -> Item | None:
         target = self.target_of(offer)
         return next((item for item in self.items if self.target_of(item.download.offer) == target), None)
+
+    def item_from(self, repository: str) -> Item | None:
+        return next((item for item in self.items if item.download.offer.repository == repository), None)
 
     def target_of(self, offer: Offer) -> Path:
         return self._download(offer).target

@@ -24,6 +24,8 @@ class LoopbackHub(ThreadingHTTPServer):
         self.repositories = {}
         # The same for other branches, by repository and branch.
         self.branches = {}
+        # What the hub has read from a repository's GGUF files.
+        self.headers = {}
         # What happens to each next file request: "drop", "stall", "ignore-range", "wrong-bytes", or a function.
         self.faults = []
         self.refusal = None
@@ -61,7 +63,8 @@ class _Handler(BaseHTTPRequestHandler):
             self._send(hub.refusal[0], b"{}", hub.refusal[1])
         elif path == "/api/models":
             words = parse_qs(address.query)["search"][0].lower()
-            self._json([{"id": name, "downloads": 1200} for name in hub.repositories if words in name.lower()])
+            names = [name for name in hub.repositories if words in name.lower()]
+            self._json([{"id": name, "downloads": 1200, "gguf": hub.headers.get(name)} for name in names])
         elif (match := re.fullmatch(r"/api/models/([^/]+/[^/]+)(?:/(\w+)/(.+))?", path)) and match[
             1
         ] in hub.repositories:
@@ -71,7 +74,15 @@ class _Handler(BaseHTTPRequestHandler):
             elif match[2] == "tree":
                 self._json([_entry(name, data) for name, data in files.items()])
             else:
-                self._json({"id": match[1], "sha": commit, "tags": ["gguf", "license:mit"], "gated": False})
+                self._json(
+                    {
+                        "id": match[1],
+                        "sha": commit,
+                        "tags": ["gguf", "license:mit"],
+                        "gated": False,
+                        "gguf": hub.headers.get(match[1]),
+                    }
+                )
         elif match := re.fullmatch(r"/([^/]+/[^/]+)/resolve/(\w+)/(.+)", path):
             self._file(*match.groups())
         else:

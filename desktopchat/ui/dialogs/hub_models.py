@@ -1,185 +1,184 @@
 """Finding a model to download."""
 
-import contextlib
 from collections.abc import Callable
 from typing import TYPE_CHECKING, TypeVar
 
+from PySide6.QtCore import Qt, Signal
+from PySide6.QtGui import QKeyEvent, QKeySequence, QShortcut, QShowEvent
 from PySide6.QtWidgets import QLineEdit, QWidget
 
 from desktopchat.core.errors import AppError
-from desktopchat.core.machine import Machine
-from desktopchat.core.offers import Repository, SearchHit
-from desktopchat.core.units import format_bytes
+from desktopchat.core.offers import Offer, Repository, SearchHit
 from desktopchat.library import offers
-from desktopchat.library.catalogue import starters
-from desktopchat.library.placement import Fit, fit_of_download
+from desktopchat.library.catalogue import Starter
+from desktopchat.ui.dialogs.hub_rows import Listed, list_files, list_hits, list_starters
+from desktopchat.ui.dialogs.model_details import DetailsCard
 from desktopchat.ui.dialogs.questions import ask_text
 from desktopchat.ui.dialogs.table import Table
 from desktopchat.ui.notices import Notice
-from desktopchat.ui.widgets import Button, ElidedLabel, IconButton, column, label, row
+from desktopchat.ui.widgets import Button, ElidedLabel, IconButton, column, row
+from desktopchat.viewmodels.downloads import State
 from desktopchat.viewmodels.services import Services
 
 if TYPE_CHECKING:
     from desktopchat.library.hub import Hub
 
 T = TypeVar("T")
-_QUANTISATION_HINT = "A quantisation trades quality for size: a higher number is better and larger."
 
 
 class HubModels(QWidget):
     """Shows the starters, then a search's hits, then one repository's files."""
 
+    chosen = Signal(str)
+
     def __init__(self, services: Services) -> None:
         super().__init__()
         self._services = services
-        self._starters = starters()
         self._hits: list[SearchHit] | None = None
         self._repository: Repository | None = None
-        self._wanted = ""
+        self._listed: dict[str, Listed] = {}
+        # The row that the user has chosen. Until then the selection follows the recommendation.
+        self._selected = ""
         self._questions = 0
-        self._machine: Machine | None = None
-        self.query = QLineEdit(placeholderText="Search Hugging Face, or paste a repository’s name or address")
+        self.query = QLineEdit(placeholderText="Search Hugging Face, or paste a model’s name or address")
         self.query.setAccessibleName("Search Hugging Face")
         self._back = IconButton("left", "Back", self._go_back)
-        self.heading = ElidedLabel(look="heading")
-        self.table = Table("Models to download", "Model")
-        self.details, self.notice = label(look="caption", wrap=True), Notice()
-        self.go_button = Button("Download", self._go, "primary")
-        heading = row(self._back, (self.heading, 1), spacing=4)
+        self.heading, self.table, self.notice = ElidedLabel(look="heading"), Table("Models to download"), Notice()
+        self.go_button, self._versions = Button("Download", self._go, "primary"), Button("All versions", self._browse)
+        self.details = DetailsCard(row(self._versions, None, self.go_button, spacing=4))
+        token = Button("Access token…", self._ask_for_token, "quiet")
+        heading = row(self._back, (self.heading, 1), token, spacing=4)
         heading.addStrut(28)
         self.setLayout(
             column(
                 row((self.query, 1), Button("Search", self._search, icon="search")),
                 heading,
-                (self.table, 1),
-                self.details,
+                (row((self.table, 3), (self.details, 2)), 1),
                 self.notice,
-                row(Button("Access token…", self._ask_for_token), None, self.go_button),
+                spacing=6,
             )
         )
+        QShortcut(QKeySequence.StandardKey.Back, self, self._go_back)
         self.query.returnPressed.connect(self._search)
-        self.table.currentItemChanged.connect(self._describe)
-        self.table.itemActivated.connect(self._go)
-        services.library.engine_changed.connect(self._on_machine)
+        self.table.currentRowChanged.connect(self._select)
+        self.table.opened.connect(self._go)
+        for signal in (services.library.engine_changed, services.library.entries_changed, services.downloads.changed):
+            signal.connect(self._show)
+
+    def showEvent(self, event: QShowEvent) -> None:
         self._show()
 
-    def _on_machine(self) -> None:
-        if self._services.library.machine is not self._machine:
-            self._show()
-
-    def _fit(self, size: int) -> str:
-        return fit_of_download(size, self._machine) if self._machine else ""
+    def keyPressEvent(self, event: QKeyEvent) -> None:
+        if event.key() == Qt.Key.Key_Down and self.query.hasFocus():
+            self.table.setFocus()
+        else:
+            super().keyPressEvent(event)
 
     def _show(self) -> None:
-        self._machine = self._services.library.machine
-        self._back.setVisible(self._repository is not None or self._hits is not None)
-        if repository := self._repository:
-            self._show_repository(repository)
+        if not self.isVisible():
+            return
+        if self._repository:
+            heading, listed = self._repository.name, list_files(self._services, self._repository)
         elif self._hits is not None:
-            rows = [[hit.repository, f"{hit.downloads:,}", "Gated" * hit.gated] for hit in self._hits]
-            self._fill(
-                "Search results" if rows else "Nothing was found. Try fewer words.",
-                ["Repository", "Downloads", ""],
-                rows,
-                0,
-            )
+            heading, listed = "Search results", list_hits(self._services, self._hits)
         else:
-            fits = [self._fit(starter.size) for starter in self._starters]
-            # The strongest that fits the GPU, or without one the strongest that answers at once.
-            quick = [
-                fit == Fit.GPU or (fit == Fit.RAM and "Reasoning" not in s.abilities)
-                for s, fit in zip(self._starters, fits, strict=True)
-            ]
-            best = max((index for index, is_quick in enumerate(quick) if is_quick), default=0)
-            rows = [
-                [starter.title, format_bytes(starter.size), fits[index], "Recommended" * (index == best)]
-                for index, starter in enumerate(self._starters)
-            ]
-            self._fill("Starters", ["Model", "Download", "On this machine", ""], rows, best)
-
-    def _show_repository(self, repository: Repository) -> None:
-        listed = repository.offers
-        best = offers.recommended(listed, self._machine) if self._machine else None
-        rows = [
-            [
-                offer.name.rpartition("/")[2],
-                offer.quantisation,
-                format_bytes(offer.size),
-                self._fit(offer.model_size),
-                "Recommended" * (offer is best),
-            ]
-            for offer in listed
-        ]
-        current = best or listed[0]
-        with contextlib.suppress(AppError):
-            current = offers.choose(repository, self._wanted) if self._wanted else current
-        title = f"{repository.name} · licence: {repository.licence or 'not stated'}" + " · gated" * repository.gated
-        self._fill(title, ["File", "Quant", "Size", "On this machine", ""], rows, listed.index(current))
-
-    def _fill(self, heading: str, headings: list[str], rows: list[list[str]], current: int) -> None:
+            heading, listed = "Good models to begin with", list_starters(self._services)
+        self._listed = {each.row.key: each for each in listed}
+        recommended = next((each.row.key for each in listed if each.is_recommended), "")
+        current = self._selected if self._selected in self._listed else recommended
         self.heading.setText(heading)
-        self.table.set_headings(headings)
-        self.table.show_rows(rows, [Fit.NONE in cells for cells in rows], current)
+        self._back.setVisible(self._repository is not None or self._hits is not None)
+        self.table.show_rows([each.row for each in listed], current, "Nothing was found. Try fewer words.")
+        self._describe()
+
+    def _select(self) -> None:
+        self._selected = self.table.current_key
         self._describe()
 
     def _describe(self) -> None:
-        index, text = self.table.current_row, ""
-        if index >= 0 and self._repository:
-            offer = self._repository.offers[index]
-            text = f"One model in {len(offer.files)} parts." if len(offer.files) > 1 else _QUANTISATION_HINT
-            text = "These are safetensors, which are converted to GGUF after the download." if offer.converts else text
-        elif index >= 0 and self._hits is None:
-            text = f"{self._starters[index].about} From {self._starters[index].repository}."
-        self.details.setText(text)
-        self.go_button.setText("Show its files" if self._hits is not None and not self._repository else "Download")
-        self.go_button.setEnabled(index >= 0)
+        listed = self._listed.get(self.table.current_key)
+        self.details.setVisible(listed is not None)
+        if not listed:
+            return
+        self.details.show_details(listed.details)
+        self._versions.setVisible(isinstance(listed.subject, Starter))
+        is_under_way = listed.download is not None and listed.download.state is not State.PAUSED
+        if isinstance(listed.subject, SearchHit):
+            self.go_button.setText("Show its files")
+        elif listed.download:
+            self.go_button.setText("Downloading…" if is_under_way else "Resume download")
+        else:
+            self.go_button.setText("Chat with it" if listed.installed else "Download")
+        self.go_button.setEnabled(not is_under_way and bool(listed.installed or not listed.details.problem))
 
     def _go_back(self) -> None:
         self._questions += 1
+        self._selected = self._repository.name if self._repository else ""
         self._hits, self._repository = self._hits if self._repository else None, None
         self.notice.hide()
+        self.table.setFocus()
         self._show()
 
     def _go(self) -> None:
-        if (index := self.table.current_row) < 0:
+        if not (listed := self._listed.get(self.table.current_key)) or not self.go_button.isEnabled():
             return
-        if self._repository:
-            self._services.downloads.add(self._repository.offers[index])
-        elif self._hits is not None:
-            name, self._wanted = self._hits[index].repository, ""
-            self._ask(lambda hub: hub.repository(name), self._show_answer)
+        downloads, self._selected = self._services.downloads, listed.row.key
+        self.table.setFocus()
+        if listed.download:
+            downloads.resume(listed.download)
+        elif listed.installed:
+            self.chosen.emit(listed.installed)
+        elif isinstance(listed.subject, Offer):
+            downloads.add(listed.subject)
+        elif isinstance(listed.subject, Starter):
+            self._ask(listed.subject.find_on, downloads.add, is_replaceable=False)
         else:
-            starter = self._starters[index]
-            self._ask(starter.find_on, self._services.downloads.add)
+            self._browse()
+
+    def _browse(self) -> None:
+        name = self._listed[self.table.current_key].subject.repository
+        self.table.setFocus()
+        self._ask(lambda hub: (hub.repository(name), ""), self._show_answer)
 
     def _search(self) -> None:
         text = self.query.text().strip()
 
-        def look_up(hub: "Hub") -> Repository | list[SearchHit]:
+        def look_up(hub: "Hub") -> tuple[Repository | list[SearchHit], str]:
             from desktopchat.library.hub import parse_reference
 
-            reference = parse_reference(text)
-            self._wanted = reference[1] if reference else ""
-            return hub.repository(reference[0]) if reference else hub.search(text)
+            if reference := parse_reference(text):
+                return hub.repository(reference.repository, reference.branch), reference.wanted
+            return hub.search(text), ""
 
         if text:
             self._ask(look_up, self._show_answer)
 
-    def _show_answer(self, answer: Repository | list[SearchHit]) -> None:
-        self._hits, self._repository = (self._hits, answer) if isinstance(answer, Repository) else (answer, None)
+    def _show_answer(self, answer: tuple[Repository | list[SearchHit], str]) -> None:
+        found, wanted = answer
+        self._hits, self._repository = (self._hits, found) if isinstance(found, Repository) else (found, None)
+        self._selected = ""
+        if self._repository and wanted:
+            try:
+                self._selected = offers.choose(self._repository, wanted).files[0].path
+            except AppError as error:
+                self.notice.show_notice(str(error), "warning", on_dismiss=self.notice.hide)
         self._show()
 
-    def _ask(self, question: Callable[["Hub"], T], on_answer: Callable[[T], object]) -> None:
+    def _ask(
+        self, question: Callable[["Hub"], T], on_answer: Callable[[T], object], is_replaceable: bool = True
+    ) -> None:
+        """Where the user has since asked something else, a replaceable question's answer is dropped."""
         self._questions += 1
         number = self._questions
 
         def answered(answer: T) -> None:
             if number == self._questions:
                 self.notice.hide()
+            if number == self._questions or not is_replaceable:
                 on_answer(answer)
 
         def failed(error: AppError) -> None:
-            if number == self._questions:
+            if number == self._questions or not is_replaceable:
                 self.notice.show_notice(str(error), "error", on_dismiss=self.notice.hide)
 
         self.notice.show_notice("Asking the hub…")

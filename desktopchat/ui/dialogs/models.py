@@ -1,13 +1,18 @@
-from PySide6.QtCore import QSize
-from PySide6.QtGui import QShowEvent
+from PySide6.QtCore import QSize, Qt
+from PySide6.QtGui import QKeySequence, QShortcut, QShowEvent
 from PySide6.QtWidgets import QDialog, QStackedWidget, QWidget
 
 from desktopchat.core.units import format_bytes
+from desktopchat.ui import tab_order
 from desktopchat.ui.dialogs.hub_models import HubModels
 from desktopchat.ui.dialogs.local_models import LocalModels
-from desktopchat.ui.download_list import DownloadList
+from desktopchat.ui.download_list import DownloadList, ShortScroll
 from desktopchat.ui.widgets import ElidedLabel, Segments, column, row
 from desktopchat.viewmodels.services import Services
+
+# For the title bar and the frame.
+_DECORATION = QSize(16, 48)
+_DOWNLOADS_SHARE = 0.22
 
 
 class ModelsWindow(QDialog):
@@ -15,19 +20,22 @@ class ModelsWindow(QDialog):
         super().__init__(parent)
         self.setWindowTitle("Models")
         self._library = services.library
-        self.pages, self.local, self.hub = (
-            Segments("My models", "Get models"),
-            LocalModels(services),
-            HubModels(services),
-        )
+        self.pages = Segments("My models", "Get models")
+        self.local, self.hub = LocalModels(services), HubModels(services)
         self._machine = ElidedLabel(look="caption")
+        self._machine.setAlignment(Qt.AlignmentFlag.AlignRight | Qt.AlignmentFlag.AlignVCenter)
         stack = QStackedWidget()
         stack.addWidget(self.local)
         stack.addWidget(self.hub)
+        downloads = ShortScroll(DownloadList(services.downloads), _DOWNLOADS_SHARE)
+        self.setLayout(column(row(self.pages, (self._machine, 1)), (stack, 1), downloads, spacing=10, margins=12))
+        self.resize(QSize(940, 620).boundedTo(parent.size()).boundedTo(parent.screen().availableSize() - _DECORATION))
         self.pages.chosen.connect(stack.setCurrentIndex)
-        top = row(self.pages, None, self._machine)
-        self.setLayout(column(top, (stack, 1), DownloadList(services.downloads), spacing=12, margins=16))
-        self.resize(QSize(900, 580).boundedTo(parent.size()))
+        self.hub.chosen.connect(self.local.chosen)
+        self.local.catalogue_requested.connect(self._turn_page)
+        QShortcut(QKeySequence.StandardKey.Find, self, self._focus_field)
+        for keys in (QKeySequence.StandardKey.NextChild, QKeySequence.StandardKey.PreviousChild):
+            QShortcut(keys, self, self._turn_page)
         self._library.engine_changed.connect(self._describe_machine)
         self._describe_machine()
 
@@ -35,9 +43,20 @@ class ModelsWindow(QDialog):
         self._library.rescan()
         self._library.survey()
 
+    def focusNextPrevChild(self, forward: bool) -> bool:
+        tab_order.follow_layout(self)
+        return super().focusNextPrevChild(forward)
+
+    def _turn_page(self) -> None:
+        self.pages.choose(1 - self.pages.current)
+        (self.hub if self.pages.current else self.local).table.setFocus()
+
+    def _focus_field(self) -> None:
+        field = self.hub.query if self.pages.current else self.local.filter
+        field.setFocus()
+        field.selectAll()
+
     def _describe_machine(self) -> None:
         if machine := self._library.machine:
-            gpus = [f"{gpu.description}, {format_bytes(gpu.free)} free" for gpu in machine.gpus] or ["no GPU"]
-            self._machine.setText(
-                " · ".join([f"{format_bytes(machine.ram)} RAM, {format_bytes(machine.free_ram)} free", *gpus])
-            )
+            gpus = [f"{gpu.description}, {format_bytes(gpu.total)}" for gpu in machine.gpus] or ["no GPU"]
+            self._machine.setText(" · ".join([f"This machine: {format_bytes(machine.ram)} of RAM", *gpus]))
