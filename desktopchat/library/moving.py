@@ -106,6 +106,8 @@ class Move:
         original, copy = Path(self.source, name), Path(self.target, name)
         if not os.path.lexists(copy):
             return False
+        if copy.parent.samefile(original.parent):
+            raise AppError(f"{copy.parent} is only another name for {original.parent}: choose a different folder.")
         # A link that leads back to the original would be left with nothing.
         if original.is_symlink() == copy.is_symlink() and filecmp.cmp(original, copy, shallow=False):
             return True

@@ -182,6 +182,15 @@ def test_links_move_and_what_they_lead_to_stays(service, folders, target, tmp_pa
     assert list(folders.models.iterdir()) == []
 
 
+@pytest.mark.skipif(sys.platform == "win32", reason="Links need a privilege there")
+@pytest.mark.parametrize("name", ["maker", "b.gguf"])
+def test_a_link_back_to_the_old_folder_is_not_taken_for_a_copy(service, folders, target, name):
+    (target / name).symlink_to(folders.models / name)
+    with pytest.raises(AppError, match=r"another name for|in the way"):
+        move(service, target)
+    assert contents(folders.models) == FILES
+
+
 def test_the_command_line_downloads_to_the_moved_folder_or_misses_it(service, target, hub, command):
     hub.repositories["maker/new"] = {"new-Q8_0.gguf": b"new"}
     move(service, target)

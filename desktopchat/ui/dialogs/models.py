@@ -1,5 +1,5 @@
 from PySide6.QtCore import QSize, Qt
-from PySide6.QtGui import QKeySequence, QShortcut, QShowEvent
+from PySide6.QtGui import QKeySequence, QResizeEvent, QShortcut, QShowEvent
 from PySide6.QtWidgets import QDialog, QStackedWidget, QWidget
 
 from desktopchat.core.units import format_bytes
@@ -27,8 +27,8 @@ class ModelsWindow(QDialog):
         stack = QStackedWidget()
         stack.addWidget(self.local)
         stack.addWidget(self.hub)
-        downloads = ShortScroll(DownloadList(services.downloads), _DOWNLOADS_SHARE)
-        self.setLayout(column(row(self.pages, (self._machine, 1)), (stack, 1), downloads, spacing=10, margins=12))
+        self._downloads = ShortScroll(DownloadList(services.downloads), _DOWNLOADS_SHARE)
+        self.setLayout(column(row(self.pages, (self._machine, 1)), (stack, 1), self._downloads, spacing=10, margins=12))
         self.resize(QSize(940, 620).boundedTo(parent.size()).boundedTo(parent.screen().availableSize() - _DECORATION))
         self.pages.chosen.connect(stack.setCurrentIndex)
         self.hub.chosen.connect(self.local.chosen)
@@ -42,6 +42,9 @@ class ModelsWindow(QDialog):
     def showEvent(self, event: QShowEvent) -> None:
         self._library.rescan()
         self._library.survey()
+
+    def resizeEvent(self, event: QResizeEvent) -> None:
+        self._downloads.fit()
 
     def focusNextPrevChild(self, forward: bool) -> bool:
         tab_order.follow_layout(self)
