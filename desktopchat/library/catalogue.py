@@ -10,7 +10,6 @@ import msgspec
 from desktopchat.core.machine import Machine
 from desktopchat.core.offers import NotOnOffer, Offer
 from desktopchat.library.abilities import Ability
-from desktopchat.library.offers import choose
 from desktopchat.library.placement import Fit, fit_of_download
 from desktopchat.library.quantisations import QUANTISATION
 from desktopchat.paths import RESOURCES
@@ -33,6 +32,8 @@ class Starter:
 
     def find_on(self, hub: "Hub") -> Offer:
         """File names change, so they are looked up when they are needed."""
+        from desktopchat.library.offers import choose
+
         try:
             return choose(hub.repository(self.repository), self.quantisation)
         except NotOnOffer:

@@ -65,7 +65,7 @@ class FolderBar(QWidget):
     def _confirm(self, target: Path) -> None:
         if sizes := self._own_sizes():
             question = (
-                f"Move {counted(len(sizes), 'model')} ({format_bytes(sum(sizes))}) to {target}?\n\n"
+                f"Move {counted(len(sizes), 'model')} ({format_bytes(sum(sizes))}) to {target}? "
                 "Chats and settings follow them, and new downloads go there. You can keep chatting meanwhile."
             )
         else:

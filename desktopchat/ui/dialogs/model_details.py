@@ -36,12 +36,16 @@ class DetailsCard(QFrame):
         parts = (self._title, self._problem, self._about, self._abilities, self.caveat, self._facts, None)
         self._scroll = QScrollArea(widgetResizable=True)
         self._scroll.setAccessibleName("About the model")
-        self._scroll.setFocusPolicy(Qt.FocusPolicy.TabFocus)
+        self._take_tab_if_scrolled(0, 0)
+        self._scroll.verticalScrollBar().rangeChanged.connect(self._take_tab_if_scrolled)
         self._scroll.setHorizontalScrollBarPolicy(Qt.ScrollBarPolicy.ScrollBarAlwaysOff)
         self._scroll.setWidget(content := frame(column(*parts, margins=(12, 10, 10, 0))))
         content.setAutoFillBackground(False)
         buttons.setContentsMargins(10, 0, 8, 8)
         self.setLayout(column((self._scroll, 1), buttons, margins=2))
+
+    def _take_tab_if_scrolled(self, top: int, bottom: int) -> None:
+        self._scroll.setFocusPolicy(Qt.FocusPolicy.TabFocus if bottom > top else Qt.FocusPolicy.NoFocus)
 
     def show_details(self, details: Details) -> None:
         if details == self.shown:
