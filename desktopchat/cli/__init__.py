@@ -12,7 +12,7 @@ from desktopchat.core.children import CHILD_FLAG
 from desktopchat.core.errors import AppError, Cancelled, explain
 from desktopchat.paths import Folders
 
-_CHILDREN = ("desktopchat.prompt.render_child", "desktopchat.engine.helper")
+_CHILDREN = ("desktopchat.prompt.render_child", "desktopchat.engine.helper", "desktopchat.markup.maths_child")
 
 
 def main() -> int:

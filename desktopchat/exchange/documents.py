@@ -1,11 +1,11 @@
 """A chat's current branch as something to read: Markdown, or HTML with no script."""
 
-import re
 from collections.abc import Iterable, Iterator
 from html import escape
 
 from desktopchat.core.chat import Message
 from desktopchat.core.tree import WholeChat
+from desktopchat.markup.lines import QUOTE, Line, Run, Shape
 from desktopchat.paths import RESOURCES
 
 
@@ -25,23 +25,38 @@ def author_of(message: Message) -> str:
     return f"{name} ({message.reply.model})" if message.reply and message.reply.model else name
 
 
+def lines_of(message: Message, whole: WholeChat) -> list[Line]:
+    from desktopchat.markup.messages import message_lines
+
+    return message_lines(message.role, message.full_text, whole.chat.options.raw)
+
+
+def reasoning_lines(message: Message) -> list[Line]:
+    """A quotation under a title, or nothing."""
+    from desktopchat.markup.messages import markdown_lines
+
+    lines = [Line(Shape.PARAGRAPH, (Run("Reasoning", bold=True),)), *markdown_lines(message.reasoning)]
+    return [line._replace(nesting=(QUOTE, *line.nesting)) for line in lines] if message.reasoning else []
+
+
 def write_markdown(chats: Iterable[WholeChat]) -> Iterator[str]:
-    from desktopchat.markup.parser import close_open_fence
+    from desktopchat.markup import portable
 
     def heading(text: str) -> str:
-        return re.sub(r"([\\`*\[\]<>]|(?<!\w)_)", r"\\\1", " ".join(text.split()))
+        return portable.escape(" ".join(text.split()))
 
     for index, whole in enumerate(chats):
         yield "\n---\n\n" * bool(index) + f"# {heading(title_of(whole))}\n"
         for message in transcript(whole):
             yield f"\n## {heading(author_of(message))}\n\n"
             if message.reasoning:
-                yield "".join(f"> {line}\n" for line in ["**Reasoning**", "", *message.reasoning.split("\n")]) + "\n"
-            yield close_open_fence(message.full_text) + "\n"
+                yield portable.to_markdown(reasoning_lines(message)) + "\n"
+            yield portable.to_markdown(lines_of(message, whole))
 
 
 def write_html(chats: Iterable[WholeChat]) -> Iterator[str]:
     from desktopchat.markup.html import to_html
+    from desktopchat.markup.messages import markdown_lines
 
     policy = "default-src 'none'; style-src 'unsafe-inline'; img-src data:"
     yield (
@@ -55,12 +70,8 @@ def write_html(chats: Iterable[WholeChat]) -> Iterator[str]:
         for message in transcript(whole):
             yield f'<section class="{message.role}">\n<h2 class="author">{escape(author_of(message))}</h2>\n'
             if message.reasoning:
-                reasoning = f'<p class="plain">{escape(message.reasoning)}</p>'
-                yield f"<details><summary>Reasoning</summary>{reasoning}</details>\n"
-            if message.role == "assistant" and not whole.chat.options.raw:
-                yield to_html(message.content)
-            else:
-                yield f'<p class="plain">{escape(message.full_text)}</p>\n'
+                yield f"<details><summary>Reasoning</summary>{to_html(markdown_lines(message.reasoning))}</details>\n"
+            yield to_html(lines_of(message, whole))
             yield "</section>\n"
         yield "</article>\n"
     yield "</body>\n</html>\n"

@@ -8,7 +8,7 @@ from pygments import lexers
 from pygments.lexer import Lexer
 from pygments.token import Comment, Generic, Keyword, Name, Number, Operator, String
 
-from desktopchat.markup.lines import Line, Run, Shape
+from desktopchat.markup.lines import Line, Nesting, Run, Shape
 
 _CLASSES = (
     (Comment.Preproc, "keyword"),
@@ -49,7 +49,7 @@ def _class_of(kind: Any) -> str:
 
 
 @lru_cache(maxsize=1024)
-def _piece(code: str, language: str, indent: int, quotes: int) -> tuple[tuple[Line, ...], bool]:
+def _piece(code: str, language: str, nesting: Nesting) -> tuple[tuple[Line, ...], bool]:
     """The lines of `code`, and whether it ends inside a string or comment."""
     lexer = _lexer(language) if max(map(len, code.split("\n"))) <= _LONGEST_LINE else None
     tokens = [(_class_of(kind), text) for _, kind, text in lexer.get_tokens_unprocessed(code)] if lexer else []
@@ -60,11 +60,11 @@ def _piece(code: str, language: str, indent: int, quotes: int) -> tuple[tuple[Li
         for index, text in enumerate("".join(text for _, text in group).split("\n")):
             rows += [[]] if index else []
             rows[-1] += [Run(text, syntax=syntax)] if text else []
-    lines = tuple(Line(Shape.CODE, tuple(row), indent, quotes) for row in rows[:-1])
+    lines = tuple(Line(Shape.CODE, tuple(row), nesting) for row in rows[:-1])
     return lines, tokens[-1][0] in ("string", "comment")
 
 
-def code_lines(code: str, language: str, indent: int = 0, quotes: int = 0) -> list[Line]:
+def code_lines(code: str, language: str, nesting: Nesting = ()) -> list[Line]:
     """A last line with no newline is still being written, and stays plain."""
     *rows, unfinished = code.split("\n")
     lines: list[Line] = []
@@ -74,6 +74,12 @@ def code_lines(code: str, language: str, indent: int = 0, quotes: int = 0) -> li
             # Pieces end at blank lines where they can, since a lexer starts afresh in each.
             blanks = (n + 1 for n in range(end + _SHORTEST_PIECE, min(end + _USUAL_PIECE, len(rows))) if not rows[n])
             end = next(blanks, min(end + _USUAL_PIECE, len(rows)))
-            piece, is_open = _piece("\n".join(rows[start:end]) + "\n", language.lower(), indent, quotes)
+            piece, is_open = _piece("\n".join(rows[start:end]) + "\n", language.lower(), nesting)
         lines += piece
-    return [*lines, Line(Shape.CODE, (Run(unfinished),), indent, quotes)] if unfinished else lines
+    return [*lines, Line(Shape.CODE, (Run(unfinished),), nesting)] if unfinished else lines
+
+
+def code_block(code: str, title: str, nesting: Nesting = (), coloured: bool = True) -> list[Line]:
+    """`title` is what follows the opening fence: a language, and perhaps a file's name."""
+    header = Line(Shape.CODE_HEADER, (Run(title.strip()),), nesting)
+    return [header, *code_lines(code, next(iter(title.split()), "") if coloured else "", nesting)]

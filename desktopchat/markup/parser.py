@@ -1,4 +1,4 @@
-"""Markdown as chat models write it: CommonMark with tables and maths, and no HTML."""
+"""Markdown as chat models write it: CommonMark with tables, maths and footnotes, and no HTML."""
 
 import re
 from functools import cache
@@ -7,69 +7,89 @@ from markdown_it import MarkdownIt
 from markdown_it.rules_block import StateBlock
 from markdown_it.rules_inline import StateInline
 
-_CLOSERS = {"$$": "$$", "\\[": "\\]"}
-_INLINE_MATHS = re.compile(
-    r"\$\$(?P<display>[^$]{1,2000}?)\$\$"
-    # Prices and shell variables fail one of these: no space inside the dollars, no word after the second.
-    r"|\$(?![\s$])(?P<dollar>(?:\\.|[^$\\\n`]){1,500}?)(?<!\s)\$(?![A-Za-z0-9])"
-    r"|\\\((?P<round>.{1,2000}?)\\\)"
-    # An escaped citation such as \[1\] has nothing of maths in it.
-    r"|\\\[(?P<square>(?=[^\]]{0,200}?(?:[ ^_=]|\\[a-zA-Z])).{1,2000}?)\\\]",
-    re.DOTALL,
-)
-_FENCE = re.compile(r" {0,3}(`{3,}(?=[^`]*$)|~{3,})(.*)")
+from desktopchat.markup.emphasis import emphasis
+from desktopchat.markup.formula_syntax import block_maths, inline_maths, line_at
+from desktopchat.markup.table_syntax import table
+
+IN_CELL = "in_cell"
+# A quote is one level, and a list two. The parser drops whatever passes its own limit, so ours comes first.
+_DEEPEST_LEVEL = 40
+_LINE_BREAK = re.compile(r"<br ?/?>", re.IGNORECASE)
+_DEEP_MARKER = re.compile(r"(?:> ?)*(?:([-+*]|\d{1,9}[.)]) +)?")
+_FOOTNOTE = re.compile(r"\[\^([\w-]{1,20})\]:[ \t]*")
+# A character class such as [^0-9] or [^abc]+ is no reference.
+_FOOTNOTE_REFERENCE = re.compile(r"(?:\[\^(\d{1,3})\]|(?<=[\w.,;:!?)\]”\"*])\[\^(?!\w-\w)([\w-]{1,20})\])(?![+{(])")
+_INDEX_AND_CALL = re.compile(r"(?<=[A-Za-z0-9_\]])\[(?=[^\[\]\s]{0,40}\]\([^():/#]{0,80}\))")
 
 
-def _inline_maths(state: StateInline, silent: bool) -> bool:
-    if state.src[state.pos] not in "$\\" or not (match := _INLINE_MATHS.match(state.src, state.pos, state.posMax)):
+def _break_in_cell(state: StateInline, silent: bool) -> bool:
+    """A cell has no other way to break its line. Elsewhere, a writer of `<br>` is likelier to be naming the tag."""
+    if IN_CELL not in state.env or not (match := _LINE_BREAK.match(state.src, state.pos, state.posMax)):
         return False
     if not silent:
-        token = state.push("maths", "", 0)
-        token.content, token.markup = match[match.lastgroup or 0].strip(), match[0]
+        state.push("hardbreak", "br", 0)
     state.pos = match.end()
     return True
 
 
-def _block_maths(state: StateBlock, start: int, end: int, silent: bool) -> bool:
-    """Runs to its closer or to a blank line, like a fence, so that a formula's lines never start other blocks."""
-
-    def line(number: int) -> str:
-        return state.src[state.bMarks[number] + state.tShift[number] : state.eMarks[number]]
-
-    if state.is_code_block(start) or not (closer := _CLOSERS.get(line(start)[:2])):
+def _brackets(state: StateInline, silent: bool) -> bool:
+    """Those that begin no link: a footnote's reference, or `handlers[0](event)`."""
+    if silent or state.src[state.pos] != "[":
         return False
-    lines = [line(start)[2:]]
-    if closer in lines[0] and (lines[0].partition(closer)[2].strip() or not _INLINE_MATHS.match(line(start))):
+    if match := _FOOTNOTE_REFERENCE.match(state.src, state.pos, state.posMax):
+        state.push("footnote_reference", "", 0).content = match[1] or match[2]
+    elif match := _INDEX_AND_CALL.match(state.src, state.pos, state.posMax):
+        state.pending += "["
+    else:
+        return False
+    state.pos = match.end()
+    return True
+
+
+def _footnote(state: StateBlock, start: int, end: int, silent: bool) -> bool:
+    """Stays where it was written, and holds what is indented below it, as a list item does."""
+    if state.is_code_block(start) or not (match := _FOOTNOTE.match(line_at(state, start))):
         return False
     if silent:
         return True
-    while closer not in lines[-1] and (number := start + len(lines)) < end and not state.isEmpty(number):
-        lines.append(line(number))
-    formula, closed, rest = "\n".join(lines).partition(closer)
-    token = state.push("maths_block", "", 0)
-    token.content, token.info = formula.strip() if closed else "", rest
-    token.markup = line(start)[:2] + formula + closed
-    state.line = start + len(lines)
-    token.map = [start, state.line]
+    token = state.push("footnote_open", "", 1)
+    token.info, token.map = match[1], [start, start + 1]
+    saved = state.bMarks[start], state.tShift[start], state.sCount[start], state.blkIndent
+    state.bMarks[start] += state.tShift[start] + match.end()
+    state.tShift[start] = 0
+    state.sCount[start] = state.blkIndent = state.blkIndent + 4
+    state.md.block.tokenize(state, start, end)
+    state.bMarks[start], state.tShift[start], state.sCount[start], state.blkIndent = saved
+    state.line = max(state.line, start + 1)
+    state.push("footnote_close", "", -1)
+    return True
+
+
+def _too_deep(state: StateBlock, start: int, _end: int, _silent: bool) -> bool:
+    """Takes one line, and nests no further."""
+    if state.level < _DEEPEST_LEVEL:
+        return False
+    line = line_at(state, start)
+    marker = _DEEP_MARKER.match(line)
+    assert marker
+    token = state.push("inline", "", 0)
+    token.content, token.info, token.children = line[marker.end() :], marker[1] or "", []
+    state.line = start + 1
     return True
 
 
 @cache
 def markdown() -> MarkdownIt:
-    parser = MarkdownIt("commonmark", {"html": False, "breaks": True, "maxNesting": 60})
+    parser = MarkdownIt("commonmark", {"html": False, "breaks": True, "maxNesting": _DEEPEST_LEVEL + 10})
     # A reference definition would vanish from the text, and change lines that are already on screen.
     parser.enable(["table", "strikethrough"]).disable("reference")
-    parser.inline.ruler.before("escape", "maths", _inline_maths)
-    parser.block.ruler.before("fence", "maths_block", _block_maths, {"alt": ["paragraph"]})
+    inline, block = parser.inline.ruler, parser.block.ruler
+    inline.before("escape", "maths", inline_maths)
+    inline.at("emphasis", emphasis)
+    inline.before("link", "brackets", _brackets)
+    inline.before("autolink", "break_in_cell", _break_in_cell)
+    block.at("table", table, {"alt": ["paragraph"]})
+    block.before("table", "too_deep", _too_deep)
+    block.before("fence", "maths_block", block_maths, {"alt": ["paragraph"]})
+    block.before("fence", "footnote", _footnote, {"alt": ["paragraph", "blockquote"]})
     return parser
-
-
-def close_open_fence(text: str) -> str:
-    """A reply that stopped inside a code block would otherwise swallow whatever follows it."""
-    fence = ""
-    for match in filter(None, map(_FENCE.fullmatch, text.split("\n"))):
-        if not fence:
-            fence = match[1]
-        elif match[1].startswith(fence) and not match[2].strip():
-            fence = ""
-    return f"{text}\n{fence}" if fence else text

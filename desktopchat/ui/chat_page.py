@@ -13,6 +13,7 @@ from desktopchat.ui.find_bar import FindBar
 from desktopchat.ui.notices import announce
 from desktopchat.ui.tokens import wording
 from desktopchat.ui.top_bar import TopBar
+from desktopchat.ui.transcript.finding import Finding
 from desktopchat.ui.transcript.formulas import Formulas
 from desktopchat.ui.transcript.transcript import SIDE_MARGIN, Transcript, reading_width
 from desktopchat.ui.widgets import column
@@ -25,6 +26,7 @@ if TYPE_CHECKING:
 
 _ANNOUNCED_CHARACTERS = 2000
 _METER_PAUSE_MS = 500
+_RECOUNT_PAUSE_MS = 300
 
 
 def _warm_up_markup() -> None:
@@ -39,7 +41,7 @@ class ChatPage(QWidget):
     def __init__(self, workspace: Workspace, transfers: Transfers) -> None:
         super().__init__()
         self._workspace = workspace
-        self._text_hits: list[tuple[int, int]] = []
+        self._finding = Finding()
         self._token_hits: list[range] = []
         self._raw_top: int | None = None
         self._is_warm = False
@@ -55,6 +57,8 @@ class ChatPage(QWidget):
         # Repainting the meter for every token would take time from the model.
         self._meter_timer = QTimer(self, singleShot=True, interval=_METER_PAUSE_MS)
         self._meter_timer.timeout.connect(self.composer.update_meter)
+        self._recount_timer = QTimer(self, singleShot=True, interval=_RECOUNT_PAUSE_MS)
+        self._recount_timer.timeout.connect(self._recount)
 
         shown = workspace.shown
         workspace.current_changed.connect(self.show_conversation)
@@ -138,6 +142,7 @@ class ChatPage(QWidget):
 
     def show_conversation(self) -> None:
         conversation = self._workspace.current
+        self._finding.forget()
         self.transcript.show_conversation(conversation)
         self.composer.show_conversation(conversation)
         if self._raw:
@@ -147,6 +152,7 @@ class ChatPage(QWidget):
 
     def _on_branch(self) -> None:
         self.transcript.update_branch()
+        self._recount()
         self._choose_page()
         if self._raw:
             self._raw.refresh()
@@ -157,6 +163,8 @@ class ChatPage(QWidget):
             self._raw.update_reply()
         if not self._meter_timer.isActive():
             self._meter_timer.start()
+        if self.find_bar.field.text() and not self._recount_timer.isActive():
+            self._recount_timer.start()
 
     def _on_preview(self) -> None:
         if self._workspace.current.preview.checked and not self._is_warm:
@@ -187,20 +195,29 @@ class ChatPage(QWidget):
 
     def _find(self, text: str) -> None:
         self.transcript.mark("" if self.is_raw else text)
+        if self.is_raw or not text:
+            self._finding.forget()
         if self.is_raw:
             self._token_hits = wording.find(self.raw.view.trace, text)
             self.find_bar.show_hits(len(self._token_hits))
-            return
-        counts = (message.content.lower().count(text.lower()) for message in self._workspace.current.branch if text)
-        self._text_hits = [(index, occurrence) for index, count in enumerate(counts) for occurrence in range(count)]
-        self.find_bar.show_hits(len(self._text_hits))
+        elif text:
+            self.find_bar.show_searching()
+            self._finding.search(self._workspace.current, text, lambda: self.find_bar.show_hits(self._finding.count))
+        else:
+            self.find_bar.show_hits(0)
+
+    def _recount(self) -> None:
+        if self._finding.is_searching:
+            self._recount_timer.start()
+        elif (text := self.find_bar.field.text()) and not self.is_raw:
+            self._finding.search(self._workspace.current, text, lambda: self.find_bar.update_count(self._finding.count))
 
     def _show_hit(self, number: int) -> None:
         # The chat may have changed since the search.
         if self.is_raw and (hit := self._token_hits[number]).stop <= len(self.raw.view.trace.ids):
             self.raw.view.select(hit)
-        elif not self.is_raw and self._text_hits[number][0] < len(self._workspace.current.branch):
-            self.transcript.mark(self.find_bar.field.text(), *self._text_hits[number])
+        elif not self.is_raw and (place := self._finding.locate(number))[0] < len(self._workspace.current.branch):
+            self.transcript.mark(self.find_bar.field.text(), *place)
 
     def _announce(self, message: Message | None) -> None:
         if message:

@@ -43,6 +43,15 @@ class FindBar(QFrame):
         self._count, self._current = count, 0
         self._step(0)
 
+    def update_count(self, count: int) -> None:
+        """The text has changed under the search. The view stays where it is."""
+        self._count, self._current = count, min(self._current, max(count - 1, 0))
+        self._show_status()
+
+    def show_searching(self) -> None:
+        self._count = 0
+        self.status.setText("Searching…")
+
     def keyPressEvent(self, event: QKeyEvent) -> None:
         if event.key() in ENTER_KEYS:
             self._step(-1 if event.modifiers() & Qt.KeyboardModifier.ShiftModifier else 1)
@@ -54,7 +63,9 @@ class FindBar(QFrame):
     def _step(self, step: int) -> None:
         if self._count:
             self._current = (self._current + step) % self._count
-            self.status.setText(f"{self._current + 1:,} of {self._count:,}")
             self.stepped.emit(self._current)
-        else:
-            self.status.setText("Not found" if self.field.text() else "")
+        self._show_status()
+
+    def _show_status(self) -> None:
+        nothing = "Not found" if self.field.text() else ""
+        self.status.setText(f"{self._current + 1:,} of {self._count:,}" if self._count else nothing)

@@ -16,18 +16,19 @@ from PySide6.QtGui import (
     QPainter,
     QPalette,
     QPdfWriter,
-    QTextDocument,
 )
 
 from desktopchat.core.errors import AppError
 from desktopchat.core.files import replacing
 from desktopchat.core.tree import WholeChat
-from desktopchat.exchange.documents import author_of, title_of, transcript
-from desktopchat.markup.lines import Line, Run, Shape, plain_lines
+from desktopchat.exchange.documents import author_of, lines_of, reasoning_lines, title_of, transcript
+from desktopchat.markup.lines import Line, Run, Shape
 from desktopchat.markup.maths import draw
-from desktopchat.markup.stream import MarkdownStream
 from desktopchat.ui import theme
+from desktopchat.ui.printable import printable
+from desktopchat.ui.transcript.backdrops import paint_backdrops
 from desktopchat.ui.transcript.document import DocumentWriter
+from desktopchat.ui.transcript.pictures import FormulaDocument
 
 _DOTS_PER_INCH = 96
 
@@ -51,7 +52,7 @@ def write_pdf(path: Path, chats: Iterable[WholeChat]) -> None:
             for index, whole in enumerate(chats):
                 if index:
                     pdf.newPage()
-                _print(_document(whole, QSizeF(pdf.width(), pdf.height())), pdf, painter)
+                _print(_written(whole, QSizeF(pdf.width(), pdf.height())), pdf, painter)
         del pdf
         with temporary.open("rb") as file:
             file.seek(max(temporary.stat().st_size - 16, 0))
@@ -63,29 +64,27 @@ def _lines(whole: WholeChat) -> list[Line]:
     lines = [Line(Shape.HEADING, (Run(title_of(whole)),), level=1)]
     for message in transcript(whole):
         lines.append(Line(Shape.HEADING, (Run(author_of(message), syntax="accent"),), level=4))
-        if message.reasoning:
-            for line in MarkdownStream().lines(f"**Reasoning**\n\n{message.reasoning}"):
-                runs = tuple(run._replace(syntax="comment") for run in line.runs)
-                lines.append(line._replace(runs=runs, quotes=line.quotes + 1))
-        is_markdown = message.role == "assistant" and not whole.chat.options.raw
-        lines += MarkdownStream().lines(message.content) if is_markdown else plain_lines(message.full_text)
+        for line in reasoning_lines(message):
+            lines.append(line._replace(runs=tuple(run._replace(syntax="comment") for run in line.runs)))
+        lines += lines_of(message, whole)
     return lines
 
 
-def _document(whole: WholeChat, page: QSizeF) -> QTextDocument:
-    document, font = QTextDocument(), QGuiApplication.font()
+def _written(whole: WholeChat, page: QSizeF) -> DocumentWriter:
+    document, font = FormulaDocument(), QGuiApplication.font()
     font.setPointSizeF(10.5 * _DOTS_PER_INCH / QGuiApplication.primaryScreen().logicalDotsPerInch())
     document.setDefaultFont(font)
     document.setUseDesignMetrics(True)
     writer = DocumentWriter(document, theme.LIGHT, draw, for_print=True)
-    writer.pixel_ratio = 4
+    document.sharpness = 4
     writer.resize(page.width())
-    writer.write(_lines(whole))
+    writer.write(list(printable(writer, _lines(whole))))
     document.setPageSize(page)
-    return document
+    return writer
 
 
-def _print(document: QTextDocument, pdf: QPdfWriter, painter: QPainter) -> None:
+def _print(writer: DocumentWriter, pdf: QPdfWriter, painter: QPainter) -> None:
+    document = writer.document
     size, context, palette = document.pageSize(), QAbstractTextDocumentLayout.PaintContext(), QPalette()
     palette.setColor(QPalette.ColorRole.Text, QColor(theme.LIGHT.text))
     context.palette = palette
@@ -98,5 +97,6 @@ def _print(document: QTextDocument, pdf: QPdfWriter, painter: QPainter) -> None:
         painter.save()
         painter.translate(0, -page * size.height())
         painter.setClipRect(area)
+        paint_backdrops(painter, writer, area, theme.LIGHT.raised)
         document.documentLayout().draw(painter, context)
         painter.restore()

@@ -4,8 +4,7 @@ from hypothesis import given, settings
 from desktopchat.markup import flatten
 from desktopchat.markup.highlight import code_lines
 from desktopchat.markup.html import to_html
-from desktopchat.markup.lines import Shape, code_at
-from desktopchat.markup.maths import draw
+from desktopchat.markup.lines import Shape, code_at, text_of
 from desktopchat.markup.parser import markdown
 from desktopchat.markup.stream import MarkdownStream
 from tests.support.markdown import chunked_texts
@@ -61,13 +60,89 @@ def test_a_long_string_keeps_its_colour_across_pieces():
     assert result[-1].runs[0].syntax == "keyword"
 
 
-def test_malformed_maths_is_not_drawn():
-    assert draw("\\frac{1}{", True) is None
-    assert draw("\\begin{aligned} a &= b \\\\ c &= d \\end{aligned}", False).below_baseline > 0
-
-
 def test_html_escapes_everything_and_links_only_to_the_web():
     html = to_html(
-        '<script>x</script> [a](javascript:x) [b](ftp://h) ![c](/etc/hosts) $\\text{<b>}$\n\n```"><i>\n<u>\n```'
+        lines('<script>x</script> [a](javascript:x) [b](ftp://h) ![c](/etc/hosts) $\\text{<b>}$\n\n```"><i>\n<u>\n```')
     )
     assert not any(part in html for part in ("<script", "href", "<b>", "<i>", "<u>", 'src="/'))
+
+
+@pytest.mark.parametrize(
+    ("written", "shown"),
+    [("1969. 1989. 2001.", None), ("3. 2. 1.", None), ("1. 2. 2. 4.", None), ("7) 7)", None), ("1. 1. 1.", "1. 2. 3.")],
+)
+def test_numbers_stay_as_written(written, shown):
+    result = lines("".join(f"{number} item\n" for number in written.split()))
+    assert " ".join(line.bullet for line in result) == (shown or written)
+
+
+@pytest.mark.parametrize(
+    ("row", "cells"),
+    [
+        ("| `x | y` | or |", ["x | y", "or"]),
+        ("| `x \\| y` | a \\| b |", ["x | y", "a | b"]),
+        ("| $P(R|S)$ | $|z|$ |", ["$P(R|S)$", "$|z|$"]),
+        ("| $P(R\\|S)$ | $\\|z\\|$ |", ["$P(R|S)$", "$\\|z\\|$"]),
+        ("| P(R|S) | chance |", ["P(R|S)", "chance"]),
+        ("|5$|6$|", ["5$", "6$"]),
+        ("| ` | `x` |", ["`", "x"]),
+        ("| one | two | three |", ["one", "two | three"]),
+        ("| one |", ["one", ""]),
+        ("| salt<br>oil<BR/>egg | `<br>` |", ["salt\noil\negg", "<br>"]),
+    ],
+)
+def test_cells_are_whole(row, cells):
+    (line,) = lines(f"| `a|b` | c |\n|---|---|\n{row}")
+    assert [[text_of(cell) for cell in each] for each in line.table.rows] == [["a|b", "c"], cells]
+
+
+@pytest.mark.parametrize("marker", ["- ", "1. ", "> "])
+def test_deep_nesting_gets_flatter_and_loses_nothing(marker):
+    prefix = marker if marker == "> " else " " * len(marker)
+    result = lines("".join(f"{prefix * depth}{marker}item{depth}\n" for depth in range(80)) + "\nAfter")
+    assert " ".join(text_of(line.runs) for line in result).split() == [*(f"item{n}" for n in range(80)), "After"]
+
+
+@pytest.mark.parametrize(
+    "text",
+    ["2*3*4", "a*b + c*d", "(a+b)*(c+d)*(e)", "x**2 + y**2", "a**b + c**d", "2**3**4", "2*-3*x", "计算2*3*4的值",
+     "__init__.py", "pkg/__about__.py", 'if __name__ == "__main__":', "__FILE__", "src/**/*.py or lib/**/*.js",
+     "handlers[0](event)", "use [^0-9] or x[^abc]+", "the <br> tag"],
+)  # fmt: skip
+def test_arithmetic_and_names_stay_as_written(text):
+    (line,) = lines(text)
+    assert text_of(line.runs) == text
+    assert not any(run.bold or run.italic or run.raised or run.link for run in line.runs)
+
+
+@pytest.mark.parametrize(
+    ("text", "stressed"),
+    [
+        ("**注意（大切）**です。まず**「保存」**を押す。", ["注意（大切）", "「保存」"]),
+        ("**결론(요약)**은", ["결론(요약)"]),
+        ("**Note:**read, un**believ**able, __this__", ["Note:", "believ", "this"]),
+        ("*so 2*3 is 6* and **1**st, ***both***", ["so 2*3 is 6", "1", "both"]),
+    ],
+)
+def test_emphasis_is_on_the_words_that_were_meant(text, stressed):
+    assert [run.text for run in lines(text)[0].runs if run.bold or run.italic] == stressed
+
+
+def test_tasks_and_footnotes():
+    result = lines("- [ ] wash\n- [x] dry[^1][^tip]\n\n1. [x] fold\n\n[^1]: Outside.\n\n    In the sun.\n[^tip]: Pegs.")
+    assert [(line.bullet, text_of(line.runs)) for line in result] == [
+        ("☐", "wash"), ("☑", "dry[1][tip]"), ("1.", "☑ fold"), ("[1]", "Outside."), ("", "In the sun."), ("[tip]", "Pegs."),
+    ]  # fmt: skip
+    assert [run.text for run in result[1].runs if run.raised] == ["[1]", "[tip]"]
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"), [("שלום עולם", True), ("Python היא שפה", True), ("שלום means peace", False), ("café", False)]
+)
+def test_most_words_decide_the_direction(text, expected):
+    assert lines(text)[0].is_right_to_left is expected
+
+
+def test_a_fence_keeps_all_of_its_title():
+    header, code = lines("```python title=app.py\npass\n```")
+    assert (text_of(header.runs), code.runs[0].syntax) == ("python title=app.py", "keyword")

@@ -1,3 +1,5 @@
+from collections import Counter
+
 from hypothesis import strategies as st
 
 _FRAGMENTS = [
@@ -5,7 +7,27 @@ _FRAGMENTS = [
     "```", "```python\n", "\n```\n", "````\n", "~~~\n", "x = '''a\n", "**", "_", "`", "---\n", "===\n", "\r\n", "\t",
     "| a | b |\n", "|---|:-:|\n", "| a | b |\n|---|---|\n| 1 | 2 |\n",
     "$", "$$", "$$\n", "\\[\n", "\\]", "\\(x\\)", "[l](http://a.b)", "[r]: /x\n",
+    "[^1]: ", "[^1]", "- [x] ", "1969. ", "| `a | b` | $c$ | d |\n", "| e<br>f |\n", "שלום ", "__init__",
 ]  # fmt: skip
+
+# Each {} becomes a word of its own. No letter or digit here is syntax, so all of them must be shown.
+_WORDED = [
+    "{} ", "{} ", "{}", "\n", "\n", "\n\n", "# ", "- ", "* ", "> ", "  ", "    ", "\t", "\n27. {}\n1969. {}", "- " * 35, "> " * 70,
+    "```", "```{} {}\n", "\n```\n", "~~~{}\n", "`", "`{} | {}`", "**", "*", "_", "__", "~~", "---\n", "===\n", "\\", "[", "]", "!",
+    "|", "| {} ", "\n| {} | {} |\n|---|---|\n", "| {} | {} | {} |\n", "$", "$$", "${}|{}$", "$$ {} % {} $$", "\\[\n", "\\]",
+    "[{}](/ '{}')", "![{}](/)", "[{}]: {}\n", "[^{}]", "\n[^{}]: ", "- [ ] ", "<{}>", "<!-- {} -->", "重要（{}）", "שלום {}",
+]  # fmt: skip
+
+
+@st.composite
+def worded_texts(draw):
+    """An awkward markdown text, in which nothing is allowed to go missing."""
+    first, *rest = "".join(draw(st.lists(st.sampled_from(_WORDED), min_size=3, max_size=30))).split("{}")
+    return first + "".join(f"w{number}q{piece}" for number, piece in enumerate(rest))
+
+
+def letters(text):
+    return Counter(filter(str.isalnum, text))
 
 
 @st.composite

@@ -1,17 +1,19 @@
 import pytest
 from hypothesis import given, settings
-from PySide6.QtCore import QEvent, QPoint, Qt
-from PySide6.QtGui import QDesktopServices, QHelpEvent, QTextCursor, QTextDocument
+from PySide6.QtCore import QEvent, QPoint, QPointF, Qt
+from PySide6.QtGui import QDesktopServices, QHelpEvent, QTextCursor, QWheelEvent
 from PySide6.QtTest import QTest
-from PySide6.QtWidgets import QApplication, QLabel, QToolTip
+from PySide6.QtWidgets import QAbstractButton, QApplication, QLabel, QScrollBar, QToolTip
 
 from desktopchat.core.settings import Hardware
+from desktopchat.markup.maths import Drawing
 from desktopchat.markup.stream import MarkdownStream
 from desktopchat.ui import theme
 from desktopchat.ui.transcript.document import DocumentWriter
+from desktopchat.ui.transcript.pictures import FormulaDocument
 from tests.support.chats import stored_chat
-from tests.support.markdown import chunked_texts
-from tests.support.user import Key
+from tests.support.markdown import chunked_texts, letters, worded_texts
+from tests.support.user import Key, Modifier
 
 
 @pytest.fixture
@@ -67,10 +69,35 @@ def test_links_show_their_address_and_only_web_links_open(show, monkeypatch):
 def test_code_is_copied_byte_for_byte(user, show):
     first, second = "grep '\\(ab\\)' notes\n\t$x$  \n\n\u00a0🦉", "```python\nprint(1)\n```"
     body = show(f"🦉\n```bash\n{first}\n```\n\n````markdown\n{second}\n````")
-    assert len(body.occurrences("Copy")) == 2
-    for occurrence, source in enumerate((first, second)):
-        click_text(body, "Copy", occurrence)
+    buttons = sorted(body.findChildren(QAbstractButton), key=lambda button: button.y())
+    for button, source in zip(buttons, (first, second), strict=True):
+        QTest.mouseClick(button, Qt.MouseButton.LeftButton)
         assert user.clipboard == source
+
+
+def test_copy_stays_in_view_on_a_long_block(user, show):
+    code = "\n".join(f"line_{number} = 1" for number in range(300))
+    show(f"Before\n\n```python\n{code}\n```\n\n" + "After\n\n" * 60)
+    transcript = user.page.transcript
+    bar = transcript.verticalScrollBar()
+    for place in (0, 1000, 3000):
+        bar.setValue(place)
+        button = user.button("Copy code")
+        assert button.visibleRegion().boundingRect() == button.rect()
+    user.click("Copy code")
+    assert user.clipboard == code
+    transcript.follow()
+    assert not [each for each in user.view().body.findChildren(QAbstractButton) if each.isVisible()]
+
+
+def test_code_in_the_users_message_is_code_and_the_rest_is_as_typed(user, folders):
+    stored_chat(folders, "# Why **does** `f(*a)` cost $x$?\n```python\ndef f(): pass\n```\n  1. it`s <b>")
+    body = user.start().view().body
+    assert body.toPlainText() == "# Why **does** f(*a) cost $x$?\npython\ndef f(): pass\n  1. it`s <b>"
+    families = {text: body.occurrences(text)[0].charFormat().font().family() for text in ("does", "*a", "pass")}
+    assert families["does"] != families["*a"] == families["pass"] == theme.code_font().family()
+    user.click("Copy code")
+    assert user.clipboard == "def f(): pass"
 
 
 def test_formulas_are_drawn_and_copy_as_their_source(user, show):
@@ -82,7 +109,7 @@ def test_formulas_are_drawn_and_copy_as_their_source(user, show):
     body.selectAll()
     body.copy()
     assert user.clipboard.startswith("🦉 $a^2$ and \\(b_1\\), not $\\frac{1}{$\n")
-    assert user.clipboard.endswith("\\[\nx = \\frac{1}{2}\n\\]\ncode")
+    assert user.clipboard.endswith("\\[\nx = \\frac{1}{2}\n\\]\n\ncode")
 
 
 def test_a_reply_gets_its_full_height_after_a_resize(user, show):
@@ -141,14 +168,126 @@ def test_no_label_guesses_that_its_text_is_html(user, models):
     assert Qt.TextFormat.AutoText not in {label.textFormat() for label in user.window.findChildren(QLabel)}
 
 
-@settings(max_examples=60)
+@settings(max_examples=100)
 @given(chunked_texts())
 def test_any_chunking_gives_the_same_document(qapp, prefixes):
     def document_after(texts):
-        document, stream = QTextDocument(), MarkdownStream()
+        document, stream = FormulaDocument(), MarkdownStream()
         writer = DocumentWriter(document, theme.LIGHT, lambda formula, inline: None)
         for text in texts:
             writer.write(stream.lines(text))
         return document.toHtml() if writer.lines else "", writer.ends
 
     assert document_after(prefixes) == document_after(prefixes[-1:])
+
+
+@settings(max_examples=60)
+@given(chunked_texts())
+def test_formulas_that_come_late_give_the_same_document(qapp, prefixes):
+    drawing, asked, lines = Drawing("<svg/>", 30, 10, 4), {}, MarkdownStream().lines(prefixes[-1])
+    early = DocumentWriter(FormulaDocument(), theme.LIGHT, lambda *key: drawing)
+    late = DocumentWriter(FormulaDocument(), theme.LIGHT, lambda *key: asked.update({key: drawing}))
+    for writer in (early, late):
+        writer.write(lines)
+    late.redraw(dict(asked))
+    assert (late.document.toHtml(), late.ends) == (early.document.toHtml(), early.ends)
+
+
+@settings(max_examples=400)
+@given(worded_texts())
+def test_every_letter_and_digit_is_on_screen(qapp, text):
+    writer = DocumentWriter(FormulaDocument(), theme.LIGHT, lambda formula, inline: None)
+    writer.write(MarkdownStream().lines(text))
+    assert not letters(text) - letters(writer.document.toPlainText())
+
+
+def test_a_runaway_formula_stays_source_and_the_others_are_drawn(user, show):
+    runaway = "\\sqrt{" * 30 + "z" + "}" * 30
+    body = show(f"$a^2$ then ${runaway}$ then $b^2$")
+    user.settle()
+    assert body.document().toRawText() == f"\ufffc then ${runaway}$ then \ufffc"
+
+
+def test_a_growing_table_is_not_written_again(qapp):
+    asked, stream = [], MarkdownStream()
+    writer = DocumentWriter(FormulaDocument(), theme.LIGHT, lambda formula, inline: asked.append(formula))
+    text = "| n |\n|---|\n| $first$ |\n"
+    writer.write(stream.lines(text))
+    asked.clear()
+    writer.write(stream.lines(text + "| $second$ |\n"))
+    assert set(asked) == {"second"}
+
+
+def sideways_bar(body):
+    (bar,) = [each for each in body.viewport().findChildren(QScrollBar) if each.isVisible()]
+    return bar
+
+
+def test_a_wide_table_scrolls_sideways_with_its_words_whole(user, show, monkeypatch):
+    opened = []
+    monkeypatch.setattr(QDesktopServices, "openUrl", lambda address: opened.append(address.toString()))
+    rows = ["|Temperature" * 12, "|---" * 12, "|Mediterranean" * 11 + "|[last](https://example.com)"]
+    body = show("Above\n\n" + "|\n".join([*rows, *[rows[2].replace("last", "more")] * 80]) + "|\n\nBelow")
+    user.page.transcript.reveal(1)
+    assert {hit.block().layout().lineCount() for hit in body.occurrences("Mediterranean")} == {1}
+    bar, above, before = sideways_bar(body), body.rect().adjusted(0, 0, 0, 20 - body.height()), body.grab().toImage()
+    assert bar.visibleRegion().boundingRect() == bar.rect()
+    point, wheel = QPointF(50, 100), (QPoint(), QPoint(-12000, 0), Qt.MouseButton.NoButton, Modifier.NoModifier)
+    QApplication.sendEvent(body.viewport(), QWheelEvent(point, point, *wheel, Qt.ScrollPhase.NoScrollPhase, False))
+    assert bar.value() == bar.maximum() > 0
+    after = body.grab().toImage()
+    assert after != before and after.copy(above) == before.copy(above)
+    link = middle_of(body, "last") - QPoint(bar.value(), 0)
+    assert body.rect().contains(link)
+    QTest.mouseClick(body.viewport(), Qt.MouseButton.LeftButton, pos=link)
+    assert opened == ["https://example.com"]
+
+
+def test_a_long_equation_scrolls_at_its_full_size(user, show):
+    body = show("$$x + 1$$\n\n$$" + " + ".join(["x + 1"] * 40) + "$$")
+    user.settle()
+    short, long = (body.document().find("\ufffc", start).charFormat().toImageFormat() for start in (0, 1))
+    assert long.height() == short.height()
+    assert sideways_bar(body).maximum() + body.width() == long.width()
+
+
+def test_a_right_to_left_list_has_its_markers_inside_the_right_edge(show):
+    body = show("1. תפוח אדום\n2. Python היא שפה")
+    for marker, word in (("1.", "תפוח"), ("2.", "Python")):
+        assert body.width() / 2 < middle_of(body, word).x() < middle_of(body, marker).x() < body.width() - 5
+
+
+def test_a_menu_works_after_its_message_has_scrolled_away(user, models):
+    user.start(models.speaking("la ", "di ", "da.\n\n", repeat=True)).chat.change(hardware=Hardware(context=10**6))
+    user.send_and_watch("Sing")
+    user.chat.stop()
+    user.settle()
+    first = user.last.id
+    user.click("More actions", user.view())
+    user.chat.change_unsent(text="Again")
+    user.chat.send()
+    user.wait(lambda: first not in user.page.transcript.views)
+    QApplication.sendPostedEvents(None, QEvent.Type.DeferredDelete)
+    with user.qtbot.waitSignal(user.page.transcript.tokens_requested) as request:
+        user.choose("Show its tokens")
+    assert request.args == [first] and user.page.is_raw
+
+
+@pytest.mark.parametrize(("button", "later"), [("Save", ["Why?", "Because."]), ("Save and branch", [])])
+def test_a_reply_is_corrected_with_or_without_the_later_turns(user, folders, button, later):
+    stored_chat(folders, "Capital?", "Sydney.\n\n" * 100, "Why?", "Because.")
+    transcript = user.start().page.transcript
+    transcript.reveal(2)
+    user.click("Edit", user.view(1))
+    box = QApplication.focusWidget()
+    assert box.visibleRegion().boundingRect().height() == box.height()
+    user.fill(box, "Canberra.")
+    user.click(button)
+    assert [message.content for message in user.chat.branch] == ["Capital?", "Canberra.", *later]
+
+
+def test_the_last_reply_has_one_way_to_save(user, show):
+    show("Answer")
+    user.click("Edit", user.view())
+    texts = [each.text() for each in user.view().findChildren(QAbstractButton) if each.isVisible()]
+    assert sorted(texts) == ["Cancel", "Save"]

@@ -4,14 +4,15 @@ from collections.abc import Callable, Mapping
 from functools import partial
 from typing import TYPE_CHECKING
 
-from PySide6.QtCore import Qt, QTimer, Signal
+from PySide6.QtCore import QPoint, Qt, QTimer, Signal
 from PySide6.QtGui import QColor, QGuiApplication, QPainter, QPaintEvent, QPen, QTextCursor
-from PySide6.QtWidgets import QApplication, QMenu, QWidget
+from PySide6.QtWidgets import QApplication, QWidget
 
 from desktopchat.core.chat import Message, StopReason
 from desktopchat.core.events import Loading, Prefill
 from desktopchat.core.units import format_duration
 from desktopchat.markup.lines import Line, Run, Shape, plain_lines
+from desktopchat.markup.typed import typed_lines
 from desktopchat.prompt.markers import Markers
 from desktopchat.ui import theme
 from desktopchat.ui.composer import MessageBox
@@ -22,7 +23,6 @@ from desktopchat.ui.widgets import (
     Button,
     ElidedLabel,
     IconButton,
-    add_action,
     as_tooltip,
     column,
     frame,
@@ -40,6 +40,8 @@ if TYPE_CHECKING:
 _BUBBLE_MARGINS = (14, 10, 14, 7)
 # A long paste is folded: laying it all out would stall the window, and bury the reply.
 _FOLDED_CHARACTERS = 3000
+# Room for a code block's language beside its Copy button.
+_NARROWEST_CODE = 260
 
 
 def _markdown_stream() -> "MarkdownStream":
@@ -51,8 +53,9 @@ def _markdown_stream() -> "MarkdownStream":
 
 class MessageView(QWidget):
     height_changed = Signal()
-    tokens_requested = Signal(str)
-    delete_requested = Signal(str)
+    # With the message, and the button that the menu belongs under.
+    menu_requested = Signal(object, object)
+    editing_began = Signal()
     editing_ended = Signal()
 
     def __init__(self, conversation: Conversation, message: Message, formulas: Formulas, parent: QWidget) -> None:
@@ -64,12 +67,13 @@ class MessageView(QWidget):
         self._shown: object = None
         self._height = 0
         self._editor: QWidget | None = None
+        self._branch_button: Button | None = None
         self._unfolded = False
         self._thought: TextView | None = None
         self._notice: Notice | None = None
         self.message = message
         name = message.speaker or {"user": "You", "system": "System"}.get(message.role, "Reply")
-        self.body = TextView(formulas, name)
+        self.body = TextView(formulas, name, in_bubble=self._is_user)
         self.body.height_changed.connect(self._remeasure)
         self._boundary = label(
             "The model’s memory begins here. Earlier messages no longer fit its context.", "caption", True
@@ -112,7 +116,18 @@ class MessageView(QWidget):
     def holds_user_state(self) -> bool:
         """Whether discarding this view would lose something that the user is doing."""
         focus = QApplication.focusWidget()
-        return bool(self._editor or self.body.textCursor().hasSelection() or (focus and self.isAncestorOf(focus)))
+        return bool(self._editor or (focus and self.isAncestorOf(focus)))
+
+    @property
+    def texts(self) -> list[TextView]:
+        return [self._thought, self.body] if self._thought else [self.body]
+
+    def show_between(self, top: int, bottom: int) -> None:
+        """Tells which part of the message is in view."""
+        for text in self.texts:
+            if text.isVisible():
+                y = text.mapTo(self, QPoint(0, 0)).y()
+                text.show_between(top - y, bottom - y)
 
     def measure(self, message: Message, width: int, starts_memory: bool) -> int:
         """Shows the message at this width, and returns the height that it needs."""
@@ -151,8 +166,18 @@ class MessageView(QWidget):
 
     def begin_editing(self, text: str | None = None) -> None:
         conversation, key = self._conversation, self.message.id
-        text, title = self.message.content if text is None else text, "Send" if self._is_user else "Save"
-        self._open_editor(text, "", title, partial(conversation.edit, key), partial(conversation.keep_edit, key))
+        text, keep = self.message.content if text is None else text, partial(conversation.keep_edit, key)
+        edit = partial(conversation.edit, key)
+        if self._is_user:
+            self._open_editor(text, "", "Send", edit, keep)
+        else:
+            self._open_editor(text, "", "Save", lambda text: edit(text, self._has_later_turns), keep, branch=edit)
+
+    def ask_for_prefill(self) -> None:
+        def retry(text: str) -> bool:
+            return self._conversation.retry(self.message.id, Prefill(text=text))
+
+        self._open_editor("", "The reply begins with…", "Retry", retry)
 
     def paintEvent(self, event: QPaintEvent) -> None:
         colours = theme.colours()
@@ -170,6 +195,10 @@ class MessageView(QWidget):
                 painter.setBrush(QColor(colours.raised))
                 painter.drawRoundedRect(self._bubble.geometry(), 14, 14)
 
+    @property
+    def _has_later_turns(self) -> bool:
+        return self.message.id != self._conversation.chat.leaf
+
     def _remeasure(self) -> None:
         self._shown = None
         self.height_changed.emit()
@@ -185,7 +214,7 @@ class MessageView(QWidget):
         self._continue = Button("Continue", lambda: conversation.continue_reply(self.message.id), "quiet", "play")
         self._stop = label(look="caption")
         self.statistics = label(look="caption", wrap=True)
-        more = IconButton("more", "More actions").opens(self._fill_menu)
+        more: IconButton = IconButton("more", "More actions", lambda: self.menu_requested.emit(self.message, more))
         buttons = (self.previous, self.version, self.next, self._copy, self._edit, self._retry, more)
         if self._is_user:
             return frame(row(None, *buttons, self._stop, self._continue, self.statistics, spacing=0))
@@ -204,11 +233,15 @@ class MessageView(QWidget):
             self._stream = self._stream or _markdown_stream()
             self.body.show_lines(self._stream.lines(text), width)
             return
-        lines = _with_marker_chips(text, markers) if raw and self._is_user else plain_lines(text)
+        if raw:
+            lines = _with_marker_chips(text, markers) if self._is_user else plain_lines(text)
+        else:
+            lines = typed_lines(text)
         if self._is_user:
             padding = _BUBBLE_MARGINS[0] + _BUBBLE_MARGINS[2]
             self.body.show_lines(lines, widest := int(width * 0.85) - padding)
             needed = [self.body.document().idealWidth() + 2, *(file.sizeHint().width() for file in self._files)]
+            needed += [_NARROWEST_CODE] * any(line.shape is Shape.CODE_HEADER for line in lines)
             self._bubble.setFixedWidth(width := min(int(max(needed)), widest) + padding)
             self.body.show_lines(lines, width - padding)
         else:
@@ -245,6 +278,8 @@ class MessageView(QWidget):
     def _show_footer(self, is_live: bool, siblings: list[str]) -> None:
         conversation, message, reply = self._conversation, self.message, self.message.reply
         self._footer.setVisible(not is_live and not self._editor)
+        if self._branch_button:
+            self._branch_button.setVisible(self._has_later_turns)
         self._show_error(reply.stop.text if reply and reply.stop.reason is StopReason.ERROR and not is_live else "")
         if is_live:
             return
@@ -282,30 +317,6 @@ class MessageView(QWidget):
         self._copy.become("check", "Copied")
         QTimer.singleShot(1200, self, lambda: self._copy.become("copy", "Copy"))
 
-    def _fill_menu(self, menu: QMenu) -> None:
-        conversation, message, idle = self._conversation, self.message, not self._conversation.is_busy
-        if message.role == "assistant":
-            has_tokens = bool(message.reply and message.reply.prompt_tokens)
-            add_action(menu, "Show its tokens", lambda: self.tokens_requested.emit(message.id), has_tokens)
-            others = menu.addMenu("Retry with another model")
-            for entry in conversation.services.library.entries:
-                if not entry.problem and entry.path != conversation.options.model:
-                    add_action(others, entry.name, partial(conversation.retry_with, message.id, entry.path))
-            others.setEnabled(idle and not others.isEmpty())
-            add_action(menu, "Retry, beginning with my words…", self._ask_for_prefill, idle)
-            ended = has_tokens and message.reply is not None and message.reply.stop.reason is StopReason.EOG
-            add_action(
-                menu, "Continue past the end token", lambda: conversation.branch_at(message.id, None), idle and ended
-            )
-            menu.addSeparator()
-        add_action(menu, "Delete message", lambda: self.delete_requested.emit(message.id), idle)
-
-    def _ask_for_prefill(self) -> None:
-        def retry(text: str) -> bool:
-            return self._conversation.retry(self.message.id, Prefill(text=text))
-
-        self._open_editor("", "The reply begins with…", "Retry", retry)
-
     def _open_editor(
         self,
         text: str,
@@ -313,8 +324,9 @@ class MessageView(QWidget):
         title: str,
         accept: Callable[[str], bool],
         keep: Callable[[str | None], None] = lambda _text: None,
+        branch: Callable[[str], bool] | None = None,
     ) -> None:
-        """`keep` is told of each change to the text, and None when the box closes."""
+        """`keep` is told each new text, and None when the box closes. `branch` is a second way to accept."""
         if self._editor:
             return
         box = MessageBox("Edit message", placeholder)
@@ -322,27 +334,32 @@ class MessageView(QWidget):
         def close() -> None:
             editor.hide()
             editor.deleteLater()
-            self._editor = None
+            self._editor = self._branch_button = None
             keep(None)
             self._remeasure()
             self.editing_ended.emit()
 
-        def submit() -> None:
-            if accept(box.text()):
+        def submit(take: Callable[[str], bool] = accept) -> None:
+            if take(box.text()):
                 close()
 
         buttons = row(None, Button("Cancel", close), Button(title, submit, "primary"))
+        if branch:
+            self._branch_button = Button("Save and branch", partial(submit, branch))
+            self._branch_button.setToolTip(as_tooltip("Starts a branch that ends here, without the later messages"))
+            buttons.insertWidget(buttons.count() - 1, self._branch_button)
         editor = self._editor = frame(column(box, buttons, margins=(14, 10, 10, 10)), "composer")
         self._layout.insertWidget(self._layout.indexOf(self._footer), editor)
         editor.show()
-        box.submitted.connect(submit)
+        box.submitted.connect(lambda: submit())
         box.escaped.connect(close)
         box.height_changed.connect(self._remeasure)
-        box.setFocus()
         box.setPlainText(text)
         box.moveCursor(QTextCursor.MoveOperation.End)
         box.textChanged.connect(lambda: keep(box.text()))
         self._remeasure()
+        self.editing_began.emit()
+        box.setFocus()
 
 
 def _with_marker_chips(text: str, markers: Mapping[str, int]) -> list[Line]:

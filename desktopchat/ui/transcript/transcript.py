@@ -2,17 +2,19 @@
 
 import time
 from bisect import bisect_right
+from functools import partial
 from itertools import accumulate
 from typing import TYPE_CHECKING
 
 from PySide6.QtCore import QEvent, QPoint, Qt, QTimer, Signal
-from PySide6.QtGui import QKeyEvent, QPalette, QResizeEvent, QShowEvent
+from PySide6.QtGui import QContextMenuEvent, QKeyEvent, QKeySequence, QMouseEvent, QPalette, QResizeEvent, QShowEvent
 from PySide6.QtWidgets import QAbstractButton, QAbstractScrollArea, QApplication, QFrame, QWidget
 
 from desktopchat.core.chat import Message, memory_start
 from desktopchat.ui import theme
 from desktopchat.ui.transcript.formulas import Formulas
-from desktopchat.ui.widgets import IconButton
+from desktopchat.ui.transcript.selection import Selection
+from desktopchat.ui.widgets import IconButton, pop_up
 from desktopchat.viewmodels.conversation import Conversation
 
 if TYPE_CHECKING:
@@ -54,9 +56,9 @@ class Transcript(QAbstractScrollArea):
         self.viewport().setBackgroundRole(QPalette.ColorRole.Window)
         self.verticalScrollBar().setSingleStep(32)
         self._formulas = formulas
-        self._conversation: Conversation | None = None
+        self.conversation: Conversation | None = None
         self._branch: list[Message] = []
-        self._ids: list[str] = []
+        self.ids: list[str] = []
         self._heights: list[int] = []
         self._tops = [0]
         self._measured: dict[str, int] = {}
@@ -73,6 +75,7 @@ class Transcript(QAbstractScrollArea):
         self._latest.setFocusPolicy(Qt.FocusPolicy.NoFocus)
         self._latest.hide()
         self.views: dict[str, MessageView] = {}
+        self.selection = Selection(self)
         # The message at the top edge, and how far into it that edge is. None follows the end.
         self.anchor: tuple[int, int] | None = None
         application = QApplication.instance()
@@ -81,23 +84,26 @@ class Transcript(QAbstractScrollArea):
 
     def show_conversation(self, conversation: Conversation) -> None:
         _view_class()
+        self.selection.clear()
         self._discard(list(self.views))
-        self._conversation, self._ids, self.anchor, self._measured = conversation, [], None, {}
+        self.conversation, self.ids, self.anchor, self._measured = conversation, [], None, {}
         self.update_branch()
 
     def update_branch(self) -> None:
-        if not self._conversation:
+        if not self.conversation:
             return
-        branch = self._branch = self._conversation.branch
+        branch = self._branch = self.conversation.branch
         ids = [message.id for message in branch]
-        replaced = next((n for n, (old, new) in enumerate(zip(self._ids, ids, strict=False)) if old != new), None)
+        replaced = next((n for n, (old, new) in enumerate(zip(self.ids, ids, strict=False)) if old != new), None)
         had_focus = self.viewport().isAncestorOf(QApplication.focusWidget() or self)
-        if self._conversation.is_busy and ids and ids[-1:] != self._ids[-1:] and not branch[-1].speaker:
+        if self.conversation.is_busy and ids[-1:] != self.ids[-1:] and not branch[-1].speaker:
             self.anchor = None
         elif replaced is not None:
             # Switching versions keeps the place.
             self.anchor = self._anchor_at(min(self.verticalScrollBar().value(), self._tops[replaced]))
-        self._ids, self._memory_start = ids, memory_start(branch)
+        if ids[: len(self.ids)] != self.ids:
+            self.selection.clear()
+        self.ids, self._memory_start = ids, memory_start(branch)
         self._heights = [self._measured.get(message.id) or _estimated_height(message) for message in branch]
         self._discard(list(self.views.keys() - set(ids)))
         self.arrange()
@@ -105,8 +111,8 @@ class Transcript(QAbstractScrollArea):
             next((each for each in (view.previous, view.next) if each.isEnabled()), view.body).setFocus()
 
     def update_reply(self) -> None:
-        branch = self._conversation.branch if self._conversation else []
-        if branch and len(branch) == len(self._ids) and branch[-1].id == self._ids[-1]:
+        branch = self.conversation.branch if self.conversation else []
+        if branch and len(branch) == len(self.ids) and branch[-1].id == self.ids[-1]:
             self._branch = branch
         if not self._timer.isActive():
             self._timer.start(max(0, int((self._not_before - time.perf_counter()) * 1000)))
@@ -134,31 +140,35 @@ class Transcript(QAbstractScrollArea):
 
     def step_focus(self, step: int) -> None:
         focus = QApplication.focusWidget()
-        inside = [self._ids.index(key) for key, view in self.views.items() if focus and view.isAncestorOf(focus)]
-        if self._ids:
-            index = min(max(inside[0] + step, 0), len(self._ids) - 1) if inside else len(self._ids) - 1
+        inside = [self.ids.index(key) for key, view in self.views.items() if focus and view.isAncestorOf(focus)]
+        if self.ids:
+            index = min(max(inside[0] + step, 0), len(self.ids) - 1) if inside else len(self.ids) - 1
             self.reveal(index).body.setFocus()
 
     def arrange(self) -> None:
-        if self._arranging or not self.isVisible() or not self._conversation:
+        if self._arranging or not self.isVisible() or not self.conversation:
             return
         self._arranging, began = True, time.perf_counter()
         self._timer.stop()
         try:
             wanted, top = self._measure_around_anchor()
-            keep = {self._ids[index] for index in wanted}
-            self._discard([key for key, view in self.views.items() if key not in keep and not view.holds_user_state])
+            keep = {self.ids[index] for index in wanted}
+            idle = [key for key, view in self.views.items() if key not in keep and not view.holds_user_state]
+            self._discard([key for key in idle if not self.selection.needs(key)])
             bar, width = self.verticalScrollBar(), self._width()
             bar.setRange(0, self._lowest_top())
             bar.setPageStep(self.viewport().height())
             bar.setValue(top)
-            indexes = {self._ids[index]: index for index in wanted}
+            indexes = {self.ids[index]: index for index in wanted}
             for key, view in self.views.items():
-                index = indexes[key] if key in indexes else self._ids.index(key)
+                index = indexes[key] if key in indexes else self.ids.index(key)
                 view.setGeometry(
                     (self.width() - width) // 2, self._tops[index] - top, width, self._heights[index] - _GAP
                 )
                 view.show()
+                view.show_between(-view.y(), self.viewport().height() - view.y())
+                if key in self.selection.whole:
+                    view.body.select(0, view.body.end)
             if (order := sorted(self.views.values(), key=QWidget.y)) != self._stacked:
                 # A screen reader goes through widgets in the order in which they are stacked.
                 self._stacked = order
@@ -188,16 +198,42 @@ class Transcript(QAbstractScrollArea):
         super().changeEvent(event)
 
     def keyPressEvent(self, event: QKeyEvent) -> None:
-        if event.key() == Qt.Key.Key_Home and self._ids:
+        if event.key() == Qt.Key.Key_Home and self.ids:
             self.reveal(0)
         elif event.key() == Qt.Key.Key_End:
             self.follow()
+        elif event.matches(QKeySequence.StandardKey.SelectAll):
+            self.selection.select_all()
+        elif event.matches(QKeySequence.StandardKey.Copy):
+            self.selection.copy()
         else:
             super().keyPressEvent(event)
+
+    def mousePressEvent(self, event: QMouseEvent) -> None:
+        self.selection.press(event)
+
+    def mouseDoubleClickEvent(self, event: QMouseEvent) -> None:
+        self.selection.press(event, is_double=True)
+
+    def mouseMoveEvent(self, event: QMouseEvent) -> None:
+        self.selection.drag(event)
+
+    def mouseReleaseEvent(self, event: QMouseEvent) -> None:
+        self.selection.release(event)
+
+    def contextMenuEvent(self, event: QContextMenuEvent) -> None:
+        pop_up(self, partial(self.selection.fill_menu, event.globalPos()), event.globalPos())
+
+    def _open_menu(self, message: Message, button: QWidget) -> None:
+        from desktopchat.ui.transcript.message_menu import fill_message_menu
+
+        assert self.conversation
+        pop_up(button, partial(fill_message_menu, self, self.conversation, message))
 
     def _rebuild(self) -> None:
         if (look := (theme.colours(), theme.reading_font())) != self._look:
             self._look = look
+            self.selection.clear()
             self._discard([key for key, view in self.views.items() if not view.is_editing])
             self.arrange()
 
@@ -208,7 +244,7 @@ class Transcript(QAbstractScrollArea):
         return max(self._tops[-1] - self.viewport().height(), 0)
 
     def _anchor_at(self, top: int) -> tuple[int, int]:
-        index = min(max(bisect_right(self._tops, top) - 1, 0), max(len(self._ids) - 1, 0))
+        index = min(max(bisect_right(self._tops, top) - 1, 0), max(len(self.ids) - 1, 0))
         return index, top - self._tops[index]
 
     def _scroll_to(self, top: int) -> None:
@@ -217,11 +253,11 @@ class Transcript(QAbstractScrollArea):
 
     def _measure_around_anchor(self) -> tuple[range, int]:
         """Measures outwards from the anchor, so that what is on screen never moves when an estimate proves wrong."""
-        count, room = len(self._ids), self.viewport().height()
+        count, room = len(self.ids), self.viewport().height()
 
         def measure(index: int) -> int:
             height = self._view(index).measure(self._branch[index], self._width(), 0 < self._memory_start == index)
-            self._heights[index] = self._measured[self._ids[index]] = height + _GAP
+            self._heights[index] = self._measured[self.ids[index]] = height + _GAP
             return height + _GAP
 
         anchor = self.anchor if self.anchor and self.anchor[0] < count else None
@@ -239,22 +275,27 @@ class Transcript(QAbstractScrollArea):
         return range(first, last), top
 
     def _view(self, index: int) -> "MessageView":
-        assert self._conversation
-        if (key := self._ids[index]) not in self.views:
+        assert self.conversation
+        if (key := self.ids[index]) not in self.views:
             message = self._branch[index]
-            view = self.views[key] = _view_class()(self._conversation, message, self._formulas, self.viewport())
+            view = self.views[key] = _view_class()(self.conversation, message, self._formulas, self.viewport())
             view.height_changed.connect(self.update_reply)
-            view.tokens_requested.connect(self.tokens_requested)
-            view.delete_requested.connect(self.delete_requested)
+            view.menu_requested.connect(self._open_menu)
             view.editing_ended.connect(self.editing_ended)
             view.body.selectionChanged.connect(self._hold_still)
             view.thought_toggle.pressed.connect(self._hold_still)
-            if (text := self._conversation.chat.unsent.edits.get(key)) is not None:
+            if (text := self.conversation.chat.unsent.edits.get(key)) is not None:
                 view.begin_editing(text)
+            view.editing_began.connect(partial(self._keep_in_view, key))
             if self._marked:
-                view.measure(message, self._width(), False)
                 view.body.mark(self._marked)
         return self.views[key]
+
+    def _keep_in_view(self, key: str) -> None:
+        """A long message shrinks to its edit box, which would leave the view far below it."""
+        self.arrange()
+        if not self.viewport().rect().contains(self.views[key].geometry()):
+            self.reveal(self.ids.index(key))
 
     def _hold_still(self) -> None:
         """Text that is being selected or opened must not scroll away."""
