@@ -63,11 +63,18 @@ def _blocks(lines: list[Line]) -> Iterator[tuple[Line, str]]:
             for has_text, typed in groupby((line for _, line in group), lambda line: bool(text_of(line.runs).strip())):
                 if has_text:
                     paragraph = list(typed)
-                    yield paragraph[0], "  \n".join(_paragraph(line.runs) for line in paragraph)
+                    yield paragraph[0], _typed(paragraph)
         elif shape is Shape.CODE_HEADER:
             yield from ((line, _fenced(code_at(lines, index), text_of(line.runs))) for index, line in group)
         elif shape is not Shape.CODE:
             yield from ((line, _block(line)) for _, line in group)
+
+
+def _typed(paragraph: list[Line]) -> str:
+    if text_of(paragraph[0].runs).expandtabs(4).startswith("    "):
+        # Any reader would take this for code, and show the escapes.
+        return _fenced("\n".join(text_of(line.runs) for line in paragraph), "")
+    return "  \n".join(_paragraph(line.runs) for line in paragraph)
 
 
 def _block(line: Line) -> str:

@@ -7,9 +7,10 @@ from markdown_it.rules_block import StateBlock
 
 from desktopchat.markup.formula_syntax import INLINE_MATHS, line_at
 
-# Short rows are filled up with empty cells, so a small text could otherwise ask for millions.
+# Short rows are filled up with empty cells, so a small text could otherwise ask for millions. The rest is text.
 MOST_COLUMNS = 100
-_OTHER_BLOCK = re.compile(r"```[^`]*$|~~~|>|(?:[-+*]|\d+[.)])[ \t]")
+MOST_CELLS = 20_000
+_OTHER_BLOCK = re.compile(r"`{3,}[^`]*$|~~~|>|(?:[-+*]|\d+[.)])[ \t]")
 _RULE_CELL = re.compile(r"\s*(:?)-+(:?)\s*")
 _ALIGNMENTS = {("", ""): "", (":", ""): "left", (":", ":"): "center", ("", ":"): "right"}
 _PIPE = re.compile(r"\\.|(?P<pipe>\|)")
@@ -36,7 +37,7 @@ def table(state: StateBlock, start: int, end: int, silent: bool) -> bool:
         return True
     parent, state.parentType = state.parentType, "table"
     rows, number, enders = [header], start + 2, state.md.block.ruler.getRules("blockquote")
-    while belongs(number) and (row := line_at(state, number)).strip():
+    while len(rows) < MOST_CELLS // len(alignments) and belongs(number) and (row := line_at(state, number)).strip():
         if not row.startswith("|") and any(ends_table(state, number, end, True) for ends_table in enders):
             break
         rows.append(row)

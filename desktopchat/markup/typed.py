@@ -15,7 +15,7 @@ def typed_lines(text: str, coloured: bool = True) -> list[Line]:
     for row in rows:
         opening = _OPENING_FENCE.fullmatch(row)
         # A row of tildes is as often a divider, so it needs its partner.
-        if opening and (opening[1] or opening[4] or text.count(opening[3]) > 1):
+        if opening and (opening[1] or opening[4] or text.find(opening[3]) + len(opening[3]) <= text.rfind(opening[3])):
             # The highlighter is slow to import, and most messages have no code.
             from desktopchat.markup.highlight import code_block
 

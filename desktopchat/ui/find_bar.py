@@ -17,6 +17,7 @@ class FindBar(QFrame):
         super().__init__()
         self.setObjectName("bar")
         self._count = self._current = 0
+        self._nothing = ""
         self.field = QLineEdit()
         self.field.setAccessibleName("Find")
         self.field.textChanged.connect(self.searched)
@@ -40,7 +41,7 @@ class FindBar(QFrame):
         self.closed.emit()
 
     def show_hits(self, count: int) -> None:
-        self._count, self._current = count, 0
+        self._count, self._current, self._nothing = count, 0, "Not found"
         self._step(0)
 
     def update_count(self, count: int) -> None:
@@ -49,8 +50,8 @@ class FindBar(QFrame):
         self._show_status()
 
     def show_searching(self) -> None:
-        self._count = 0
-        self.status.setText("Searching…")
+        self._count, self._nothing = 0, "Searching…"
+        self._show_status()
 
     def keyPressEvent(self, event: QKeyEvent) -> None:
         if event.key() in ENTER_KEYS:
@@ -67,5 +68,5 @@ class FindBar(QFrame):
         self._show_status()
 
     def _show_status(self) -> None:
-        nothing = "Not found" if self.field.text() else ""
+        nothing = self._nothing if self.field.text() else ""
         self.status.setText(f"{self._current + 1:,} of {self._count:,}" if self._count else nothing)

@@ -6,6 +6,7 @@ from desktopchat.markup.highlight import code_lines
 from desktopchat.markup.html import to_html
 from desktopchat.markup.lines import Shape, code_at, text_of
 from desktopchat.markup.parser import markdown
+from desktopchat.markup.plain import searchable_text
 from desktopchat.markup.stream import MarkdownStream
 from tests.support.markdown import chunked_texts
 
@@ -146,3 +147,9 @@ def test_most_words_decide_the_direction(text, expected):
 def test_a_fence_keeps_all_of_its_title():
     header, code = lines("```python title=app.py\npass\n```")
     assert (text_of(header.runs), code.runs[0].syntax) == ("python title=app.py", "keyword")
+
+
+def test_rows_past_the_limit_are_text():
+    table, rest = lines("|h" * 100 + "|\n" + "|-" * 100 + "|\n" + "".join(f"row{n}\n" for n in range(300)))
+    assert len(table.table.rows) == 200
+    assert searchable_text([table, rest]).split()[100:] == [f"row{n}" for n in range(300)]

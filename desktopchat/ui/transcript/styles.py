@@ -76,7 +76,7 @@ class Styles:
             return rims + self.em * 0.35 * (line.shape is not previous.shape)
         if previous.shape in (Shape.TABLE, Shape.FORMULA):
             # Room for a scroll bar.
-            return rims + self.em * 1.1
+            return rims + self.em * (1.4 if previous.table else 1.1)
         in_list = line.bullet and previous.is_in_list
         return rims + self.em * (1.1 if line.shape is Shape.HEADING else 0.25 if in_list else 0.7)
 

@@ -17,6 +17,7 @@ from PySide6.QtGui import (
     QPaintEvent,
     QPalette,
     QRegion,
+    QResizeEvent,
     QTextCursor,
     QTextOption,
     QWheelEvent,
@@ -79,8 +80,11 @@ class TextView(QTextBrowser):
         cursor = self.textCursor()
         selection = (cursor.anchor(), cursor.position())
         if width != self.lineWrapColumnOrWidth():
+            # So that the text is laid out once, and not after each step.
+            self.document().setLayoutEnabled(False)
             self.setLineWrapColumnOrWidth(width)
             self._writer.resize(width)
+            self.document().setLayoutEnabled(True)
         has_changed = self._writer.write(lines)
         self.select(*selection)
         self._fit(has_changed)
@@ -139,6 +143,9 @@ class TextView(QTextBrowser):
             QToolTip.showText(event.globalPos(), as_tooltip(self.link_at(event.pos())), self)
             return True
         return super().viewportEvent(event)
+
+    def resizeEvent(self, event: QResizeEvent) -> None:
+        """Qt would lay all the text out again, though its width is set by `show_lines` alone."""
 
     def scrollContentsBy(self, dx: int, dy: int) -> None:
         # Qt would bring the cursor into view by moving everything. Here, a wide line scrolls by itself.
