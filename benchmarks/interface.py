@@ -120,6 +120,42 @@ def long_reply():
     report("Longest stall during that reply", f"{stalls.longest * 1000:.0f} ms", "within 50 ms")
 
 
+def formula_table():
+    """The UI thread's own time, from opening the chat until every formula is drawn. No two formulas are alike."""
+    numbers, costs = count(), {}
+
+    def row():
+        n = next(numbers)
+        return f"| $x^{{{n}}}$ | ${n}x^{{{n - 1}}}$ | $\\frac{{x^{{{n + 1}}}}}{{{n + 1}}} + C$ | Power rule {n} |\n"
+
+    with scratch_folders() as folders:
+        header = "| Function | Derivative | Integral | Note |\n|---|---|---|---|\n"
+        # The first only pays for the imports.
+        tables = [(rows, header + "".join(row() for _ in range(rows))) for rows in (2, 80, 800)]
+        chats = {rows: store_chats(folders, 1, ["A table", f"{table}\nDone."]) for rows, table in tables}
+        store_chats(folders, 1, ["Hi", "Hello"])
+        with Session(folders) as session:
+            for rows, chat in chats.items():
+                session.settle()
+                began, cpu = time.perf_counter(), time.thread_time()
+                with Stalls() as stalls:
+                    session.workspace.open_chat(chat.id)
+                    session.settle()
+                costs[rows] = time.thread_time() - cpu, time.perf_counter() - began, stalls.longest
+                assert session.page.transcript.views[chat.leaf].body.document().toRawText().count("\ufffc") == 3 * rows
+    for rows in (80, 800):
+        cpu, wall, stall = costs[rows]
+        report(
+            f"A table of {rows} rows, with {3 * rows:,} formulas",
+            f"{cpu:.2f} s in {wall:.1f} s; longest stall {stall * 1000:.0f} ms",
+        )
+    report(
+        "Its cost for each row against the smaller table's",
+        f"{costs[800][0] / costs[80][0] / 10:.2f}x",
+        "within 1.5x",
+    )
+
+
 def long_chat():
     with scratch_folders() as folders:
         chat = store_chats(folders, 1, list(islice(cycle([prose(200), SECTION.format(1) + prose(500)]), 5000)))
@@ -224,6 +260,6 @@ def big_import():
 
 
 if __name__ == "__main__":
-    for measure in (long_reply, long_chat, search, raw_view, big_import):
+    for measure in (long_reply, formula_table, long_chat, search, raw_view, big_import):
         if measure.__name__ in sys.argv[1:] or not sys.argv[1:]:
             measure()
