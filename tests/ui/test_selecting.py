@@ -70,6 +70,8 @@ def test_part_of_one_message_copies_alone(user, chat):
     assert copy(user) == "eta gam"
     mouse.drag(mouse.beside(1, "orth"), mouse.beside(1, "wes", after=True))
     assert copy(user) == "north\teast\nsouth\twest"
+    mouse.drag(mouse.beside(1, "gamma", after=True), mouse.beside(1, "north"))
+    assert copy(user) == "a\tb\tc\nnorth\teast\tup\nsouth\twest\tdown"
     QTest.mouseDClick(mouse.window, LEFT, pos=mouse.beside(1, "lpha"))
     assert copy(user) == "alpha"
 
@@ -126,3 +128,13 @@ def test_deleting_a_selected_message_ends_the_selection(user, chat):
     mouse.press(point := mouse.beside(1, "wo"), Modifier.ShiftModifier)
     mouse.release(point)
     assert not any(view.body.textCursor().hasSelection() for view in user.page.transcript.views.values())
+
+
+def test_reasoning_is_selected_on_its_own(user, models):
+    user.start(models.speaking("<think>", "Seven times six.", "</think>", "Forty-two.")).send("Sum?")
+    mouse, view = Mouse(user), user.view()
+    QTest.mouseClick(view.thought_toggle, LEFT)
+    user.settle()
+    thought = view.texts[0]
+    mouse.drag(thought.mapTo(user.window, QPoint(0, 5)), mouse.beside(1, "two", after=True))
+    assert copy(user) == "Seven times six."

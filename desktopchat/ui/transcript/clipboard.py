@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from PySide6.QtCore import QMimeData
+from PySide6.QtCore import QMimeData, QStringListModel
 
 from desktopchat.markup.html import to_pasted_html
 from desktopchat.markup.lines import Line, Run, Shape
@@ -15,7 +15,10 @@ class Copied(NamedTuple):
     html: str
 
     def as_mime_data(self) -> QMimeData:
-        data = QMimeData()
+        # Qt makes this one. The clipboard may outlive the interpreter, and then crashes on one that Python made.
+        model = QStringListModel([""])
+        data = model.mimeData([model.index(0)])
+        data.clear()
         data.setText(self.text)
         data.setHtml(f'<meta charset="utf-8">{self.html}')
         return data

@@ -56,6 +56,9 @@ def excerpt(writer: DocumentWriter, selection: QTextCursor) -> list[Line]:
             continue
         position = writer.text_start(index)
         runs = _cut(writer.document, position, line.runs, start, end)
+        if start == writer.ends[index] and not lines:
+            # Only its line break is selected.
+            continue
         lines.append(line._replace(runs=runs, bullet=line.bullet if start <= position < end else ""))
     if len(lines) == 1 and not lines[0].table and (not lines[0].bullet or start >= writer.text_start(index)):
         return [lines[0]._replace(nesting=(), bullet="")]
