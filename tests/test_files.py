@@ -163,3 +163,12 @@ def test_valid_utf_8_is_never_misread(text):
 def test_binary_data_is_refused_by_name(data):
     with pytest.raises(AppError, match=r"^thing\.bin is not .* binary data"):
         files.decode_text(data, "thing.bin")
+
+
+@pytest.mark.parametrize(
+    ("text", "encoding"),
+    [("Привет, как дела? Это файл.", "cp1251"), ("这是一个中文文本文件，用于测试编码。", "gb18030")],
+)
+def test_another_legacy_encoding_is_named_rather_than_misread(text, encoding):
+    with pytest.raises(AppError, match="another encoding"):
+        files.decode_text(text.encode(encoding), "notes.txt")

@@ -151,10 +151,7 @@ def _earlier_import(connection: Connection, whole: WholeChat) -> ChatState | Non
         if stored := store.load(chat_id):
             return stored.state
     if foreign and foreign.node_ids:
-        statement = (
-            "SELECT id FROM chats WHERE json_valid(details) AND abs(json_extract(details, '$.created') - ?) < 0.0005"
-        )
-        for (chat_id,) in connection.query(statement, whole.chat.created):
+        for chat_id in store.created_at(whole.chat.created):
             if (stored := store.load(chat_id)) and is_same_chat(stored.state, foreign):
                 return stored.state
     return None

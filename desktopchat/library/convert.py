@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from desktopchat.core.errors import AppError
-from desktopchat.core.files import replacing, safe_file_name
+from desktopchat.core.files import read_text, replacing, safe_file_name
 from desktopchat.core.stopping import StopFlag
 from desktopchat.library.claims import claim
 
@@ -157,7 +157,7 @@ def _add_tokenizer(writer: gguf.GGUFWriter, folder: Path, config: dict[str, Any]
             add(tokens.index(token if isinstance(token, str) else token["content"]))
     writer.add_add_bos_token(False)
     template_file = folder / "chat_template.jinja"
-    template = template_file.read_text("utf-8-sig") if template_file.is_file() else settings.get("chat_template")
+    template = read_text(template_file) if template_file.is_file() else settings.get("chat_template")
     if template:
         writer.add_chat_template(template)
 

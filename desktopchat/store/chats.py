@@ -38,6 +38,11 @@ class ChatStore:
             *(self.revision, new, old),
         )
 
+    def created_at(self, when: float) -> list[str]:
+        """The ids of the chats that began in this millisecond."""
+        statement = "SELECT id FROM chats WHERE json_valid(details) AND abs(json_extract(details, '$.created') - ?) < ?"
+        return [chat_id for (chat_id,) in self._connection.query(statement, when, 0.0005)]
+
     def revision_of(self, chat_id: str) -> int | None:
         revision: int | None = self._connection.value("SELECT revision FROM chats WHERE id = ?", chat_id)
         return revision

@@ -27,7 +27,7 @@ class ChatNotices(QWidget):
 
     def __init__(self, workspace: Workspace, transfers: Transfers) -> None:
         super().__init__()
-        self._workspace, self._transfers = workspace, transfers
+        self._workspace = workspace
         self._dismissed: set[tuple[str, str]] = set()
         self.problem, self.news, self.undo, self.transfer, self.repair = (Notice() for _ in range(5))
         self.setLayout(column(self.repair, self.transfer, self.news, self.undo, self.problem))

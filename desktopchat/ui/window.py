@@ -144,7 +144,7 @@ class MainWindow(QMainWindow):
 
     def show_about(self) -> None:
         folders = self.workspace.services.folders
-        places = f"Chats and models: {folders.data}\nCache: {folders.cache}\nLogs: {folders.logs}"
+        places = f"Chats: {folders.data}\nModels: {self.workspace.services.models_folder.path}\nCache: {folders.cache}\nLogs: {folders.logs}"
         details = f"Version {__version__}, Qt {qVersion()}\n{places}"
         show_details(
             self,

@@ -206,3 +206,12 @@ def test_turns_stop_texts_and_grammar_from_the_panel(user, models):
     user.click("Try again")
     user.settle()
     assert user.last.content == "yes"
+
+
+def test_versions_can_change_while_the_raw_view_hides_the_chat(user, models):
+    user.start(models.speaking("Hi")).click("Raw tokens")
+    for text in ("One", "Two"):
+        user.send(text)
+    user.chat.edit(user.last.id, "Mine")
+    user.click("Chat")
+    assert user.shown_text() == "Mine"

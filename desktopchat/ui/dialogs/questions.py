@@ -3,14 +3,14 @@
 from collections.abc import Callable
 from functools import partial
 
-from PySide6.QtCore import Qt
+from PySide6.QtCore import QSize, Qt
 from PySide6.QtGui import QGuiApplication
 from PySide6.QtWidgets import QDialog, QLineEdit, QWidget
 
 from desktopchat.core.files import valid_unicode
 from desktopchat.ui import theme
 from desktopchat.ui.fields import TextBox
-from desktopchat.ui.widgets import Action, Button, Item, column, label, row
+from desktopchat.ui.widgets import Action, Button, Item, column, label, row, usable_size
 
 
 def _show(
@@ -31,6 +31,7 @@ def _show(
     accept.setDefault(bool(body))
     dialog.setMinimumWidth(420)
     dialog.accepted.connect(on_accept)
+    dialog.resize(420, dialog.heightForWidth(420))
     dialog.open()
     return dialog
 
@@ -58,5 +59,5 @@ def show_details(parent: QWidget | None, title: str, summary: str, details: str)
     box.setPlainText(details)
     copy = partial(QGuiApplication.clipboard().setText, details)
     dialog = _show(parent, title, summary, [(box, 1)], "Copy details", copy, "Close")
-    dialog.resize(640, 400)
+    dialog.resize(QSize(640, 400).boundedTo(usable_size(dialog)))
     return dialog

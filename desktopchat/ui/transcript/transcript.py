@@ -96,7 +96,7 @@ class Transcript(QAbstractScrollArea):
         ids = [message.id for message in branch]
         replaced = next((n for n, (old, new) in enumerate(zip(self.ids, ids, strict=False)) if old != new), None)
         had_focus = self.viewport().isAncestorOf(QApplication.focusWidget() or self)
-        if self.conversation.is_busy and ids[-1:] != self.ids[-1:] and not branch[-1].speaker:
+        if self.conversation.is_busy and ids and ids[-1:] != self.ids[-1:] and not branch[-1].speaker:
             self.anchor = None
         elif replaced is not None:
             # Switching versions keeps the place.
@@ -105,6 +105,8 @@ class Transcript(QAbstractScrollArea):
             self.selection.clear()
         self.ids, self._memory_start = ids, memory_start(branch)
         self._heights = [self._measured.get(message.id) or _estimated_height(message) for message in branch]
+        # `arrange` does nothing while the raw view hides this.
+        self._tops = list(accumulate(self._heights, initial=_GAP))
         self._discard(list(self.views.keys() - set(ids)))
         self.arrange()
         if had_focus and replaced is not None and (view := self.views.get(ids[replaced])):
@@ -157,6 +159,7 @@ class Transcript(QAbstractScrollArea):
             self._discard([key for key in idle if not self.selection.needs(key)])
             bar, width = self.verticalScrollBar(), self._width()
             bar.setRange(0, self._lowest_top())
+            bar.setEnabled(bar.maximum() > 0)
             bar.setPageStep(self.viewport().height())
             bar.setValue(top)
             indexes = {self.ids[index]: index for index in wanted}
@@ -180,8 +183,17 @@ class Transcript(QAbstractScrollArea):
         self._not_before = began + (time.perf_counter() - began) / _DRAWING_SHARE
 
     def scrollContentsBy(self, dx: int, dy: int) -> None:
-        if not self._arranging:
-            self._scroll_to(self.verticalScrollBar().value())
+        if self._arranging:
+            return
+        bar = self.verticalScrollBar()
+        if 0 < dy <= bar.pageStep() and bar.value():
+            # From the message that was at the top, since those above it have only estimated heights.
+            index, offset = self._anchor_at(bar.value() + dy)
+            self.anchor = (index, offset - dy)
+            self.arrange()
+            self.anchor = self._anchor_at(bar.value())
+        else:
+            self._scroll_to(bar.value())
 
     def resizeEvent(self, event: QResizeEvent) -> None:
         self._latest.adjustSize()
