@@ -48,8 +48,7 @@ class Archive:
             state = chat.state
         if not state or state.deleted:
             raise NoSuchChat(chat_id)
-        tree, unsent = state.tree, state.chat.unsent
-        shown = state.chat.with_unsent(edits={key: text for key, text in unsent.edits.items() if key in tree})
+        tree, shown = state.tree, state.chat.without_traces_of(state.tree.deleted)
         return WholeChat(shown, list(tree), recordings.of_replies(tree.__contains__, tree.hides))
 
     def wholes(self, chat_ids: Sequence[str] | None, is_lossless: bool, with_recordings: bool) -> Iterator[WholeChat]:

@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from desktopchat.core.chat import Chat, Message, Reply, Unsent, is_title_from, title_from
+from desktopchat.core.chat import COPY_SUFFIX, Chat, Message, Reply, Unsent, title_from
 from desktopchat.core.events import Delta
 from desktopchat.core.parts import apply_changes
 from desktopchat.core.tree import ChatState, MessageTree, reattach_strays
@@ -36,9 +36,9 @@ def set_listing(fields: Mapping[str, Any]) -> Edit:
 
 def suggest_title(title: str, sources: Sequence[str]) -> Edit:
     def edit(state: ChatState) -> ChatState:
-        if state.chat.is_named:
+        if state.chat.is_named or not all(key in state.tree for key in sources):
             return state
-        chat = replace(state.chat, title=title, title_sources=tuple(sources))
+        chat = replace(state.chat, suggested_title=title, title_sources=tuple(sources))
         return _showing(replace(state, chat=chat), state.tree, chat.leaf)
 
     return edit
@@ -141,7 +141,7 @@ def _of_reply(message_id: str, change: Callable[[Message, Reply], Message]) -> E
 
 
 def set_reply(message_id: str, reply: Reply) -> Edit:
-    return _of_reply(message_id, lambda message, _old: replace(message, reply=reply))
+    return _of_reply(message_id, lambda message, old: replace(message, reply=replace(reply, timings=old.timings)))
 
 
 def change_reply(message_id: str, **fields: Any) -> Edit:
@@ -150,7 +150,9 @@ def change_reply(message_id: str, **fields: Any) -> Edit:
 
 def extend_reply(message_id: str, delta: Delta) -> Edit:
     def extended(message: Message, reply: Reply) -> Message:
-        reply = replace(reply, token_ids=(*reply.token_ids, *delta.tokens.ids), timings=delta.timings)
+        # A continuation that is stopped before its first token leaves the earlier figures.
+        timings = delta.timings if delta.timings.first_token else reply.timings
+        reply = replace(reply, token_ids=(*reply.token_ids, *delta.tokens.ids), timings=timings)
         parts = apply_changes(message.parts, delta.changes)
         return replace(message, parts=parts, speaker=delta.speaker or message.speaker, reply=reply)
 
@@ -197,10 +199,12 @@ def _rearranged(state: ChatState, tree: MessageTree) -> ChatState:
 
 
 def _showing(state: ChatState, tree: MessageTree, leaf: str | None) -> ChatState:
-    title, sources = state.chat.title, state.chat.title_sources
-    if not state.chat.is_named:
-        branch = tree.branch(leaf)
+    chat = replace(state.chat, leaf=leaf)
+    if not chat.is_named:
+        branch, sources = tree.branch(leaf), chat.title_sources
         first = next((message for message in branch if message.role == "user"), branch[0] if branch else None)
-        if not (first and first.id in sources and all(key in tree for key in sources)):
-            sources, title = (), "" if first is None else title if is_title_from(title, first) else title_from(first)
-    return ChatState(replace(state.chat, leaf=leaf, title=title, title_sources=sources), tree, state.deleted)
+        is_suggested = first and first.id in sources and all(key in tree for key in sources)
+        title = chat.suggested_title if is_suggested else title_from(first) if first else ""
+        # A copy keeps its suffix.
+        chat = chat if chat.title.replace(COPY_SUFFIX, "") == title else replace(chat, title=title)
+    return ChatState(chat, tree, state.deleted)

@@ -47,7 +47,8 @@ class Titles:
         """Returns at once. It does nothing unless the chat, which must be open, has no name and the machine is free."""
         state = self._keeper.state(chat_id)
         chat, branch = state.chat, state.branch()
-        is_wanted = not (chat.is_named or chat.title_sources or chat.options.raw) and 1 < len(branch) <= _MOST_MESSAGES
+        has_title = chat.is_named or (chat.suggested_title and chat.title.startswith(chat.suggested_title))
+        is_wanted = not (has_title or chat.options.raw) and 1 < len(branch) <= _MOST_MESSAGES
         if not (is_wanted and branch[-1].content.strip() and self._pool.is_idle):
             return
         options = replace(chat.options, sampling=_SAMPLING, stop_texts=_ENDINGS, grammar="", turn_limit=1)

@@ -4,6 +4,7 @@ import json
 from argparse import Namespace
 
 from desktopchat.cli.service import chat_service
+from desktopchat.core.chat import Message
 from desktopchat.paths import Folders
 
 
@@ -14,13 +15,18 @@ def list_chats(arguments: Namespace, folders: Folders) -> int:
         else:
             with service.opened(arguments.chat):
                 branch = service.state(arguments.chat).branch()
-            rows = [{"id": message.id, "role": message.prompt_role, "text": message.content} for message in branch]
+            rows = [{"id": each.id, "role": each.prompt_role, "text": _text(each, arguments.json)} for each in branch]
     if arguments.json:
         print(json.dumps(rows, ensure_ascii=False))
     else:
         for row in rows:
             print(*(_one_line(value) for value in row.values()))
     return 0
+
+
+def _text(message: Message, is_exact: bool) -> str:
+    names = "" if is_exact else "".join(f"[{document.name}] " for document in message.documents)
+    return names + message.content
 
 
 def _one_line(text: str) -> str:

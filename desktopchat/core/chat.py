@@ -2,7 +2,7 @@
 
 import time
 import uuid
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from typing import Any, Literal, NamedTuple, Self
@@ -142,11 +142,17 @@ class Chat:
     leaf: str | None = None
     options: Options = field(default_factory=Options)
     unsent: Unsent = field(default_factory=Unsent)
-    # The ids of the messages from which a model wrote the title. It goes with any of them.
+    # A title that a model wrote, and the ids of the messages that it read for that. It goes with any of them.
+    suggested_title: str = ""
     title_sources: tuple[str, ...] = ()
 
     def with_options(self, **fields: Any) -> Self:
         return replace(self, options=replace(self.options, **fields))
+
+    def without_traces_of(self, message_ids: Collection[str]) -> Self:
+        chat = self.with_unsent(edits={key: text for key, text in self.unsent.edits.items() if key not in message_ids})
+        is_source = any(key in message_ids for key in self.title_sources)
+        return replace(chat, suggested_title="", title_sources=()) if is_source else chat
 
     def with_unsent(self, **fields: Any) -> Self:
         return replace(self, unsent=replace(self.unsent, **fields))

@@ -18,8 +18,8 @@ from desktopchat.core.errors import AppError
 MAX_TEXT_BYTES = 8_000_000
 # In order of preference. UTF-16 and UTF-32 count only with a byte order mark.
 _ENCODINGS = ["utf_8", "utf_32", "utf_16", "cp1252"]
-# Nearly any bytes are valid Windows-1252. Western text scores up to 0.5, and misread Cyrillic or Chinese far more.
-_MOST_LEGACY_CHAOS = 0.8
+# Nearly any bytes are valid Windows-1252. Cyrillic or Chinese, read so, is long runs of untidy accents.
+_MOST_LEGACY_CHAOS, _HIGH_RUN = 0.8, re.compile(rb"[\x80-\xff]{4}")
 _OPEN_FILES = Path("/proc/self/fd")
 _FORBIDDEN = '<>:"/\\|?*'
 _RESERVED_ON_WINDOWS = re.compile(r"(con|prn|aux|nul|conin\$|conout\$|(com|lpt)[0-9¹²³]) *(\..*)?", re.IGNORECASE)
@@ -50,7 +50,7 @@ def decode(data: bytes) -> Decoded | None:
     # Its own ranking and threshold go by how tidy a text looks, which misreads or refuses one as short as "25°C".
     matches = from_bytes(data, cp_isolation=_ENCODINGS, threshold=math.inf, preemptive_behaviour=False)
     match = min(matches, key=lambda match: _ENCODINGS.index(match.encoding), default=None)
-    if match is None or (match.encoding == "cp1252" and match.chaos > _MOST_LEGACY_CHAOS):
+    if match is None or (match.encoding == "cp1252" and match.chaos > _MOST_LEGACY_CHAOS and _HIGH_RUN.search(data)):
         return None
     return None if "\0" in str(match) else Decoded(str(match), match.encoding)
 

@@ -10,7 +10,7 @@ from desktopchat.core.machine import Footprint, Machine
 from desktopchat.core.settings import Hardware
 from desktopchat.library.model_file import ModelFile
 
-_AUTO_CONTEXTS = (16384, 8192, 4096, 2048)
+AUTO_CONTEXTS = (16384, 8192, 4096, 2048)
 # Below this, Auto gives up GPU layers rather than more context.
 _SHORTEST_FOR_GPU = 4096
 _GPU_MARGIN = 600_000_000
@@ -97,7 +97,7 @@ def plan(model: ModelFile, footprint: Footprint, hardware: Hardware, machine: Ma
     if isinstance(hardware.gpu_layers, int):
         most = min(most, hardware.gpu_layers)
     layer_choices = range(most, -1, -1) if hardware.gpu_layers == "auto" else [most]
-    contexts = [min(size, model.trained_context or size) for size in _AUTO_CONTEXTS]
+    contexts = [min(size, model.trained_context or size) for size in AUTO_CONTEXTS]
     if hardware.context:
         contexts = [hardware.context]
 

@@ -9,7 +9,9 @@ _CLOSERS = {"$$": "$$", "\\[": "\\]"}
 INLINE_MATHS = re.compile(
     r"\$\$(?P<display>(?:\\.|[^$\\]){1,2000}?)\$\$"
     # Prices and shell variables fail one of these: no space inside the dollars, no word after the second.
-    r"|\$(?![\s$])(?P<dollar>(?:\\.|[^$\\\n`]){1,500}?)(?<!\s)\$(?![A-Za-z0-9])"
+    # Nor are there words between two numbers, as in "$5 a month or 50$ a year".
+    r"|\$(?![\s$])(?!\d[^$\\\n]{0,200} [a-z]{2,9} [\d.,]{1,20}\$)"
+    r"(?P<dollar>(?:\\.|[^$\\\n`]){1,500}?)(?<!\s)\$(?![A-Za-z0-9])"
     r"|\\\((?P<round>.{1,2000}?)\\\)"
     # An escaped citation such as \[1\] has nothing of maths in it.
     r"|\\\[(?P<square>(?=[^\]]{0,200}?(?:[ ^_=]|\\[a-zA-Z])).{1,2000}?)\\\]",

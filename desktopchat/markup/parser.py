@@ -8,7 +8,7 @@ from markdown_it.rules_block import StateBlock
 from markdown_it.rules_inline import StateInline
 
 from desktopchat.markup.emphasis import emphasis
-from desktopchat.markup.formula_syntax import block_maths, inline_maths, line_at
+from desktopchat.markup.formula_syntax import INLINE_MATHS, block_maths, inline_maths, line_at
 from desktopchat.markup.table_syntax import table
 
 IN_CELL = "in_cell"
@@ -19,6 +19,8 @@ _DEEP_MARKER = re.compile(r"(?:> ?)*(?:([-+*]|\d{1,9}[.)]) +)?")
 _FOOTNOTE = re.compile(r"\[\^([\w-]{1,20})\]:[ \t]*")
 # A character class such as [^0-9] or [^abc]+ is no reference.
 _FOOTNOTE_REFERENCE = re.compile(r"(?:\[\^(\d{1,3})\]|(?<=[\w.,;:!?)\]”\"*])\[\^(?!\w-\w)([\w-]{1,20})\])(?![+{(])")
+_PLAIN_BACKSLASH = re.compile(r"\\[^\W_]|\b[A-Za-z]:\\")
+_LONGEST_PATH = 260
 _INDEX_AND_CALL = re.compile(r"(?<=[A-Za-z0-9_\]])\[(?=[^\[\]\s]{0,40}\]\([^():/#]{0,80}\))")
 
 
@@ -29,6 +31,20 @@ def _break_in_cell(state: StateInline, silent: bool) -> bool:
     if not silent:
         state.push("hardbreak", "br", 0)
     state.pos = match.end()
+    return True
+
+
+def _backslash_in_path(state: StateInline, silent: bool) -> bool:
+    """In a word where one backslash escapes nothing, as in a Windows path or a pattern, none does."""
+    if state.src[state.pos] != "\\" or state.pos + 1 >= state.posMax or state.src[state.pos + 1].isspace():
+        return False
+    before = re.split(r"\s", state.src[max(state.pos - _LONGEST_PATH, 0) : state.pos])[-1]
+    after = state.src[state.pos : min(state.pos + _LONGEST_PATH, state.posMax)].split(maxsplit=1)[0]
+    if not _PLAIN_BACKSLASH.search(INLINE_MATHS.sub("", before + after).replace("\\\\", "")):
+        return False
+    if not silent:
+        state.pending += after[:2]
+    state.pos += 2
     return True
 
 
@@ -85,6 +101,7 @@ def markdown() -> MarkdownIt:
     parser.enable(["table", "strikethrough"]).disable("reference")
     inline, block = parser.inline.ruler, parser.block.ruler
     inline.before("escape", "maths", inline_maths)
+    inline.before("escape", "backslash_in_path", _backslash_in_path)
     inline.at("emphasis", emphasis)
     inline.before("link", "brackets", _brackets)
     inline.before("autolink", "break_in_cell", _break_in_cell)

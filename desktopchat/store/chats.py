@@ -102,8 +102,7 @@ class ChatStore:
             query("DELETE FROM chats WHERE id = ?", chat_id)
             erased = {chat_id}
         elif (stored := self.load(chat_id)) and (erased := stored.state.tree.deleted.keys() & subjects):
-            chat, tree = stored.state.chat, stored.state.tree
-            chat = chat.with_unsent(edits={key: text for key, text in chat.unsent.edits.items() if key not in erased})
+            chat, tree = stored.state.chat.without_traces_of(erased), stored.state.tree
             self.save(stored.state, replace(stored.state, chat=chat, tree=tree.without(erased)))
             self.recordings.erase(chat_id, erased)
         else:

@@ -11,7 +11,7 @@ import msgspec
 
 from desktopchat.core.chat import Chat, Message
 from desktopchat.core.errors import AppError, DamagedDatabase, StorageError
-from desktopchat.core.parts import Part, Text
+from desktopchat.core.parts import Document, Part, Text
 from desktopchat.core.tokens import Trace
 
 CHAT_COLUMNS = "id, title, updated, pinned, folder, details"
@@ -79,8 +79,10 @@ def decode_parts(parts: str) -> tuple[Part, ...]:
         return _PARTS_DECODER.decode(parts)
 
 
-def decode_text(parts: str) -> str:
-    return "\n\n".join([part.text for part in decode_parts(parts) if isinstance(part, Text)])
+def searchable_text(parts: str) -> str:
+    """What the chat shows of a message: its text, and its attachments' names."""
+    shown = [part for part in decode_parts(parts) if isinstance(part, Text | Document)]
+    return "\n\n".join([part.text if isinstance(part, Text) else part.name for part in shown])
 
 
 def pack(tokens: Trace) -> bytes:

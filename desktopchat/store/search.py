@@ -7,7 +7,7 @@ from functools import cache
 from typing import NamedTuple
 
 from desktopchat.store.connection import Connection
-from desktopchat.store.rows import decode_text
+from desktopchat.store.rows import searchable_text
 
 # These scripts put no spaces between words, so each character is indexed as one, and matched as a phrase.
 _UNSPACED = re.compile("([\u0e00-\u0eff\u2e80-\u9fff\uac00-\ud7af\uf900-\ufaff\uff66-\uff9f\U00020000-\U0003ffff])")
@@ -39,7 +39,7 @@ def is_indexed(connection: Connection) -> bool:
 def index_some(connection: Connection) -> None:
     """Indexing waits until it is needed, so that it costs a streaming reply nothing."""
     for number, parts in connection.query("SELECT number, parts FROM messages WHERE NOT indexed LIMIT ?", _BATCH):
-        connection.query("REPLACE INTO search (rowid, words) VALUES (?, ?)", number, _words(decode_text(parts)))
+        connection.query("REPLACE INTO search (rowid, words) VALUES (?, ?)", number, _words(searchable_text(parts)))
         connection.query("UPDATE messages SET indexed = 1 WHERE number = ?", number)
 
 
@@ -79,7 +79,7 @@ def _in_messages(connection: Connection, terms: list[str]) -> list[Hit]:
         _MAX_HITS,
     )
     return [
-        Hit(chat_id, title, message_id, _snippet(decode_text(parts), terms[0]))
+        Hit(chat_id, title, message_id, _snippet(searchable_text(parts), terms[0]))
         for chat_id, title, message_id, parts in rows
     ]
 

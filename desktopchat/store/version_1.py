@@ -99,7 +99,15 @@ def _convert_messages(connection: Connection, chat_id: str, revision: int) -> li
     for (number, indexed, *_), message in zip(found, messages, strict=True):
         *columns_now, details = rows.message_row(message)
         converted.append(
-            (number, chat_id, revision, 0, indexed, *columns_now, "" if message.id in unreadable else details)
+            (
+                number,
+                chat_id,
+                revision,
+                0,
+                indexed and not message.documents,
+                *columns_now,
+                "" if message.id in unreadable else details,
+            )
         )
     connection.put_rows("INSERT", "messages", converted)
     return reattach_strays(messages)

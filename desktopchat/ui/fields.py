@@ -7,6 +7,7 @@ from PySide6.QtCore import QEvent, QLocale, QMimeData, QObject, QSignalBlocker, 
 from PySide6.QtGui import QKeyEvent, QKeySequence, QPaintEvent, QTextCursor, QValidator, QWheelEvent
 from PySide6.QtWidgets import (
     QAbstractSpinBox,
+    QApplication,
     QComboBox,
     QDoubleSpinBox,
     QLineEdit,
@@ -292,6 +293,14 @@ class ExactLine(QLineEdit):
             self.insert(visible("\n"))
         else:
             super().keyPressEvent(event)
+
+
+def finish_typing() -> None:
+    """Applies a value that is still being typed. A shortcut moves no focus, and so would leave it pending."""
+    if isinstance(field := QApplication.focusWidget(), Number):
+        field.interpretText()
+    elif isinstance(field, ExactLine):
+        field.editingFinished.emit()
 
 
 class StopTexts(QWidget):

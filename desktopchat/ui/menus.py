@@ -9,6 +9,7 @@ from PySide6.QtWidgets import QMenu
 
 from desktopchat.core.chat import Message
 from desktopchat.ui.dialogs import files
+from desktopchat.ui.fields import finish_typing
 from desktopchat.ui.widgets import Action
 
 if TYPE_CHECKING:
@@ -20,6 +21,7 @@ _ZOOM_RANGE = (-3, 8)
 
 def _add(menu: QMenu, title: str, action: Action, *keys: str | QKeySequence.StandardKey) -> QAction:
     added = menu.addAction(title)
+    added.triggered.connect(finish_typing)
     added.triggered.connect(lambda: action())
     # A key that is held down must not delete one chat after another.
     added.setAutoRepeat(False)

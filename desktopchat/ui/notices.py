@@ -11,7 +11,7 @@ from PySide6.QtWidgets import QBoxLayout, QFrame, QWidget
 from desktopchat.ui.widgets import Action, Button, IconButton, column, empty, label, progress_bar, restyle, row
 
 Tone = Literal["plain", "warning", "error"]
-_SIDE_BY_SIDE_WIDTH = 640
+_SIDE_BY_SIDE_WIDTH, _MARGINS_WIDTH = 640, 70
 
 
 def announce(source: QWidget, text: str) -> None:
@@ -66,5 +66,6 @@ class Notice(QFrame):
         self._actions[title]()
 
     def _arrange(self) -> None:
-        stacked = self._actions and self.width() < _SIDE_BY_SIDE_WIDTH and len(self.text.text()) > 40
+        needed = self.fontMetrics().horizontalAdvance(self.text.text()[:200]) + self._buttons.sizeHint().width()
+        stacked = self._actions and self.width() < min(needed + _MARGINS_WIDTH, _SIDE_BY_SIDE_WIDTH)
         self._content.setDirection(QBoxLayout.Direction.TopToBottom if stacked else QBoxLayout.Direction.LeftToRight)

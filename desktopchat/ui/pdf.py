@@ -6,7 +6,8 @@ from collections.abc import Iterable
 from functools import cache
 from pathlib import Path
 
-from PySide6.QtCore import QMarginsF, QRectF, QSizeF
+import shiboken6
+from PySide6.QtCore import QEventLoop, QMarginsF, QRectF, QSizeF
 from PySide6.QtGui import (
     QAbstractTextDocumentLayout,
     QColor,
@@ -42,6 +43,8 @@ def ensure_application() -> object:
 
 
 def write_pdf(path: Path, chats: Iterable[WholeChat]) -> None:
+    # Laying out a long text starts a timer, which needs an event dispatcher. Making a loop gives this thread one.
+    QEventLoop()
     with replacing(path) as temporary:
         pdf = QPdfWriter(str(temporary))
         pdf.setCreator("DesktopChat")
@@ -52,7 +55,9 @@ def write_pdf(path: Path, chats: Iterable[WholeChat]) -> None:
             for index, whole in enumerate(chats):
                 if index:
                     pdf.newPage()
-                _print(_written(whole, QSizeF(pdf.width(), pdf.height())), pdf, painter)
+                _print(writer := _written(whole, QSizeF(pdf.width(), pdf.height())), pdf, painter)
+                # Here, rather than on whichever thread next collects garbage.
+                shiboken6.delete(writer.document)
         del pdf
         with temporary.open("rb") as file:
             file.seek(max(temporary.stat().st_size - 16, 0))

@@ -90,7 +90,7 @@ class Sidebar(QFrame):
 
     def fill_folder_menu(self, menu: QMenu) -> None:
         def move(folder: str) -> None:
-            self._workspace.organise(ids, folder=folder)
+            self._workspace.organise(ids, folder=folder, **({"pinned": False} if folder else {}))
             self._workspace.told.emit(f"Moved to {folder}." if folder else "Taken out of its folder.", False)
 
         ids = self.selected_ids()

@@ -5,6 +5,7 @@ from pathlib import Path
 from PySide6.QtCore import Signal
 from PySide6.QtWidgets import QFrame
 
+from desktopchat.core.errors import ModelError
 from desktopchat.core.units import format_bytes
 from desktopchat.ui.dialogs import files
 from desktopchat.ui.model_picker import Line, ModelPicker
@@ -49,6 +50,7 @@ class TopBar(QFrame):
             self._library.entries_changed,
             self._library.engine_changed,
             workspace.shown.chat_changed,
+            workspace.shown.preview_changed,
             workspace.current_changed,
         ):
             signal.connect(self._refresh)
@@ -77,12 +79,14 @@ class TopBar(QFrame):
             place = entry.source if places[entry.name, entry.source] == 1 else Path(entry.path).parent.name
             name = entry.name if repeats[entry.name] == 1 else f"{entry.name} ({place})"
             models[entry.path] = Line(name, entry.path, format_bytes(file.size), is_loaded=entry.path in loaded)
-        for path in filter(None, [current, *loaded]):
+        is_unusable = current not in models and isinstance(self._workspace.current.preview.problem, ModelError)
+        for path in filter(None, ["" if is_unusable else current, *loaded]):
             models.setdefault(path, Line(library.name_of(path), path, is_loaded=path in loaded))
         lines = []
         for heading, is_loaded in (("Loaded", True), ("On this machine", False)):
             if group := [line for line in models.values() if line.is_loaded == is_loaded]:
                 lines += [Line(heading), *group]
+        lines += [Line("Not available"), Line(library.name_of(current), current)] if is_unusable else []
         lines += [Line()] if lines else []
         if loaded:
             lines.append(

@@ -144,7 +144,8 @@ class MainWindow(QMainWindow):
 
     def show_about(self) -> None:
         folders = self.workspace.services.folders
-        places = f"Chats: {folders.data}\nModels: {self.workspace.services.models_folder.path}\nCache: {folders.cache}\nLogs: {folders.logs}"
+        models = self.workspace.services.models_folder.path
+        places = f"Chats: {folders.data}\nModels: {models}\nCache: {folders.cache}\nLogs: {folders.logs}"
         details = f"Version {__version__}, Qt {qVersion()}\n{places}"
         show_details(
             self,

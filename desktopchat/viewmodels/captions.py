@@ -1,6 +1,7 @@
 """Sentences about a reply."""
 
 from desktopchat.core.chat import Reply, StopReason
+from desktopchat.core.children import is_running
 from desktopchat.core.events import Loading, Reading
 from desktopchat.core.tokens import GAP, Trace
 from desktopchat.core.units import counted, format_duration
@@ -22,6 +23,8 @@ def progress_caption(progress: Loading | Reading | None) -> str:
 
 def stop_caption(reply: Reply) -> str:
     """Empty for a reply that simply ended."""
+    if reply.writer and is_running(reply.writer):
+        return "Still being written"
     return _UNUSUAL_STOPS.get(reply.stop.reason, "")
 
 

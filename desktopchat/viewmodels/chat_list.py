@@ -138,7 +138,7 @@ class ChatList(QAbstractListModel):
         periods = [Heading(title) for title in (*_PERIODS, "Older")]
         closed, sizes = (
             self._settings.preferences.closed_folders,
-            Counter(chat.folder for chat in self.summaries.values()),
+            Counter(chat.folder for chat in self.summaries.values() if not chat.pinned),
         )
         folders = {name: Heading(name, True, name in closed, sizes[name]) for name in self.folders}
         pinned = Heading(_PINNED)
@@ -146,9 +146,10 @@ class ChatList(QAbstractListModel):
         for chat in self.newest_first():
             heading = pinned if chat.pinned else folders.get(chat.folder) or periods[bisect_left(limits, -chat.updated)]
             groups[heading].append(chat)
-        return [
-            row
-            for heading, chats in groups.items()
-            if chats or heading.is_folder
-            for row in [heading, *([] if heading.is_closed else chats)]
-        ]
+        rows: list[Row] = []
+        for heading, chats in groups.items():
+            if chats:
+                # Or the folders would seem to be among the pinned chats.
+                is_after_pins = heading.is_folder and 0 < len(groups[pinned]) == len(rows) - 1
+                rows += [*[Heading("Folders")] * is_after_pins, heading, *([] if heading.is_closed else chats)]
+        return rows

@@ -1,5 +1,6 @@
 """All of the user's chats: which are open, which is shown, and what happens to them as wholes."""
 
+import os
 import time
 from contextlib import suppress
 from typing import Any
@@ -35,6 +36,8 @@ class Shown(QObject):
 
 
 class Workspace(QObject):
+    # Just before another chat is shown, and just after.
+    leaving = Signal()
     current_changed = Signal()
     # A sentence for the user, and whether it is an error.
     told = Signal(str, bool)
@@ -99,7 +102,7 @@ class Workspace(QObject):
         """A chat in which nothing has been done serves again, so that they do not pile up."""
         if self.current.is_blank:
             return
-        model = self.services.settings.preferences.last_model or self.current.options.model
+        model = self._default_model(self.current.options.model)
         for summary in [each for each in self.chats.newest_first() if not each.title][:_MOST_BLANKS_TRIED]:
             with suppress(AppError):
                 if self._is_untouched(blank := self._conversation(summary.id)):
@@ -155,8 +158,10 @@ class Workspace(QObject):
         self.organise(self.chats.ids_in(name), folder=new_name)
 
     def delete_folder(self, name: str) -> None:
-        chat_ids = self.chats.ids_in(name)
-        self.delete(chat_ids, f"the folder {_quoted(name)} and its {counted(len(chat_ids), 'chat')}")
+        """Its pinned chats are listed elsewhere, and stay."""
+        chat_ids = [key for key in self.chats.ids_in(name) if not self.chats.summaries[key].pinned]
+        if chat_ids:
+            self.delete(chat_ids, f"the folder {_quoted(name)} and its {counted(len(chat_ids), 'chat')}")
 
     def delete(self, chat_ids: list[str], what: str = "") -> None:
         shown, first = self.current.id, self.chats.summaries.get(chat_ids[0])
@@ -251,8 +256,12 @@ class Workspace(QObject):
         return self._create("")
 
     def _create(self, model: str) -> Conversation:
-        model = self.services.settings.preferences.last_model or model
-        return self._track(self._service.create(self._fresh_options(model)))
+        return self._track(self._service.create(self._fresh_options(self._default_model(model))))
+
+    def _default_model(self, otherwise: str = "") -> str:
+        """Never one whose file has gone."""
+        paths = filter(None, (self.services.settings.preferences.last_model, otherwise))
+        return next((path for path in paths if self.services.library.entry(path) or os.path.isfile(path)), "")  # noqa: PTH113
 
     def _fresh_options(self, model: str) -> Options:
         return Options(model, self.services.settings.for_model(model).system_prompt)
@@ -270,8 +279,7 @@ class Workspace(QObject):
         except DamagedDatabase:
             self._awaited = chat_id
             raise
-        model = self.services.settings.preferences.last_model
-        if model and not self._service.state(chat_id).chat.options.model:
+        if not self._service.state(chat_id).chat.options.model and (model := self._default_model()):
             # An imported chat can be carried on at once.
             self._service.set_options(chat_id, model=model)
         return self._track(chat_id)
@@ -294,6 +302,7 @@ class Workspace(QObject):
     def _show(self, conversation: Conversation) -> None:
         if conversation is self.current:
             return
+        self.leaving.emit()
         previous, self.current, self._awaited = self.current, conversation, ""
         previous.is_shown, conversation.is_shown = False, True
         previous.preview.rest()

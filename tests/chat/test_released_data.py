@@ -100,6 +100,7 @@ def test_the_settings_and_the_index_come_along_and_a_second_import_adds_nothing(
         assert preferences.presets["Brief"] == Preset("Be brief.")
         assert service.settings.for_model("thinker.gguf") != service.settings.for_model("other.gguf")
         assert service.archive.search("twelve")
+        assert service.archive.search("notes.txt")
         assert (
             service.archive.import_files([RELEASED / "export.json"], lambda fraction: None, StopFlag()).unchanged == 5
         )

@@ -33,7 +33,17 @@ def test_the_real_model_names_the_topic(driver, smollm):
 def test_it_stays_through_later_turns_and_retries_but_not_a_new_question(driver, named):
     driver.retry(named, named.branch()[1])
     assert driver.send(named, "More").state.chat.title == "Xylophonic owls"
-    assert driver.edit(named, named.branch()[0], "Other").state.chat.title == "Other"
+    first = named.branch()[0]
+    assert driver.edit(named, first, "Other").state.chat.title == "Other"
+    driver.service.show_message(named.id, first.id)
+    assert named.state.chat.title == "Xylophonic owls"
+
+
+def test_undo_brings_it_back_and_until_then_no_export_has_it(driver, named):
+    deletion = driver.service.delete_messages(named.id, [named.branch()[1].id])
+    assert "ylophonic" not in repr(driver.service.archive.whole(named.id).chat)
+    driver.service.undo(deletion)
+    assert named.state.chat.title == "Xylophonic owls"
 
 
 def test_it_goes_with_a_message_that_it_was_made_from(driver, named):

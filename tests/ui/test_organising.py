@@ -31,7 +31,7 @@ def test_chats_can_be_renamed_pinned_filed_and_duplicated(user, folders):
     user.click_chat("Ancient")
     user.choose("Chat", "Move to folder", "New folder")
     user.answer("Work")
-    expected = ["Pinned", "<b>R & D</b> (copy)", "Work", "Ancient", "Today", "<b>R & D</b>"]
+    expected = ["Pinned", "<b>R & D</b> (copy)", "Folders", "Work", "Ancient", "Today", "<b>R & D</b>"]
     assert user.restart().sidebar_titles() == expected
     user.click_chat("Work")
     assert "Ancient" not in user.sidebar_titles()
@@ -156,6 +156,13 @@ def test_one_chat_a_selection_and_all_can_be_exported(user, folders, tmp_path):
         "Beta",
         "Gamma",
     ]
+
+
+def test_a_long_chat_becomes_a_pdf_without_a_warning(user, folders, tmp_path):
+    stored_chat(folders, "Long", "A paragraph of words.\n\n" * 1500)
+    user.start().choose("File", "Export all", "PDF")
+    user.choose_file(tmp_path / "long.pdf")
+    assert len(PdfReader(tmp_path / "long.pdf").pages) > 20
 
 
 def test_an_import_shows_up_and_names_what_it_left_out(user, tmp_path):

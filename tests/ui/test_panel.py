@@ -89,3 +89,19 @@ def test_a_preset_asks_before_it_replaces_text_that_is_saved_nowhere(user):
         user.pick(panel.presets.picker, "Defaults")
         user.click(answer, user.dialog())
         assert user.chat.options.system_prompt == left
+
+
+@pytest.mark.parametrize(
+    "leave", [lambda user: user.shortcut("Ctrl+N"), lambda user: user.click("New chat")], ids=["key", "button"]
+)
+def test_a_value_that_is_still_being_typed_goes_to_its_own_chat(user, hello, leave):
+    user.start(hello).send("Hi")
+    first, fields = user.chat.id, user.open_panel().reply.fields
+    user.fill(fields["max_tokens"].number, "1")
+    user.shortcut("Ctrl+R")
+    user.settle()
+    assert len(user.last.reply.token_ids) == 1
+    user.fill(fields["temperature"].number, "1.5")
+    leave(user)
+    assert (user.chat.options.sampling, fields["temperature"].number.number()) == (Sampling(), 0.7)
+    assert user.services.chats.archive.whole(first).chat.options.sampling.temperature == 1.5

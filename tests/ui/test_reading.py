@@ -47,6 +47,20 @@ def test_every_character_shows(user, folders, text):
     assert user.start().shown_text(0) == user.shown_text(1) == text
 
 
+@pytest.mark.parametrize(
+    "text",
+    [
+        r"del C:\temp\*.tmp and C:\*.log",
+        r"C:\Users\me\.ssh\_old",
+        r"\\server\share\_x",
+        r"\d+\.\d+",
+        "$5/month or 50$ a year",
+    ],
+)
+def test_paths_patterns_and_prices_show_as_written(show, text):
+    assert show(rf"{text} \*escaped\* C:\\Temp").toPlainText() == rf"{text} *escaped* C:\Temp"
+
+
 def test_an_image_is_named_and_never_loaded(show, hub):
     body = show(f"![a]({hub.url}/a.png) ![b]({__file__}) ![c](file:///etc/hosts)")
     body.grab()

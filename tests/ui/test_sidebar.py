@@ -105,3 +105,12 @@ def test_what_is_marked_is_what_the_index_matches(text, query, found):
 def test_the_model_names_a_chat_after_its_first_reply(user, models):
     user.start(models.speaking("Hooting ", "owls"), model_titles=True).send("Which birds?")
     assert user.sidebar_titles() == ["Today", "Hooting owls"]
+
+
+def test_a_pinned_chat_is_neither_counted_in_its_folder_nor_deleted_with_it(filed):
+    filed.right_click_chat("Plan")
+    filed.choose("Pin")
+    assert filed.sidebar_titles() == ["Pinned", "Plan", "Folders", "Work", "Budget", "Today", "Open"]
+    filed.right_click_chat("Work")
+    filed.choose("Delete folder and its 1 chat")
+    assert filed.sidebar_titles() == ["Pinned", "Plan", "Today", "Open"]

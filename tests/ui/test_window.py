@@ -84,3 +84,11 @@ def test_every_link_in_the_manual_leads_somewhere(page):
     for name, anchor in re.findall(r"\]\((?!https:)([^)#]*)#?([^)]*)\)", prose):
         target = (PAGES / name if name else page).read_text("utf-8", "replace")
         assert not anchor or anchor in map(anchor_of, re.findall(r"^#+ (.*)", target, re.MULTILINE)), (name, anchor)
+
+
+def test_a_model_that_has_gone_is_marked_and_no_new_chat_gets_it(user, folders, tmp_path):
+    stored_chat(folders, "Hi", "Hello", model=tmp_path / "gone.gguf")
+    user.start().services.settings.change(last_model=str(tmp_path / "gone.gguf"))
+    assert [user.page.top_bar.models.itemText(row) for row in range(2)] == ["Not available", "gone"]
+    user.click("New chat")
+    assert (user.chat.options.model, user.problem) == ("", "")

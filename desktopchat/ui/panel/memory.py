@@ -35,7 +35,7 @@ class MemorySection(Section):
         conversation, file = self.conversation, self.conversation.preview.file
         loaded = self.services.library.loaded.get(conversation.options.model)
         chosen, longest = conversation.hardware.context, file.trained_context if file else 0
-        size = chosen or (loaded.context_size if loaded else 0)
+        size = chosen or (loaded.context_size if loaded else min(longest, placement.AUTO_CONTEXTS[0]))
         self.context.set_stops([*(length for length in _LENGTHS if length < longest), longest] if longest else [])
         self.context.show_value(chosen, unset_means=size)
         self._reset.setVisible(self.is_customised)

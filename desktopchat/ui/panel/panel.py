@@ -2,6 +2,7 @@ from PySide6.QtCore import Qt
 from PySide6.QtGui import QShowEvent
 from PySide6.QtWidgets import QPlainTextEdit, QScrollArea
 
+from desktopchat.ui.fields import finish_typing
 from desktopchat.ui.panel.hardware import HardwareSection
 from desktopchat.ui.panel.memory import MemorySection
 from desktopchat.ui.panel.presets import PresetBar
@@ -37,6 +38,7 @@ class Panel(QScrollArea):
         self.setWidget(
             frame(column(self.presets, *self.sections, None, spacing=0, margins=(10, 8, 8, 8)), "panelContent")
         )
+        workspace.leaving.connect(finish_typing)
         workspace.current_changed.connect(self._forget_typing)
         for signal in (
             workspace.shown.chat_changed,

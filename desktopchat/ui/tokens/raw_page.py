@@ -59,6 +59,7 @@ class RawPage(QScrollArea):
         self.view.setContextMenuPolicy(Qt.ContextMenuPolicy.CustomContextMenu)
         self.source = Choice("Whose tokens to show")
         self.source.setMaximumWidth(280)
+        self.source.setMinimumWidth(48)
         self.toggles = [Button(title, self._apply_look, "segment") for title in ("Boundaries", "Spaces", "Heat map")]
         for toggle in self.toggles:
             toggle.setCheckable(True)
