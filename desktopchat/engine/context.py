@@ -1,9 +1,7 @@
 """A llama.cpp context, and an exact record of the tokens that it holds."""
 
 import ctypes
-import mmap
-from collections.abc import Callable, Collection, Sequence
-from typing import Any
+from collections.abc import Sequence
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,9 +10,9 @@ from desktopchat.core.errors import AppError, Cancelled, EngineDied, OutOfMemory
 from desktopchat.core.settings import Hardware
 from desktopchat.core.stopping import StopFlag
 from desktopchat.engine import native
-from desktopchat.engine.context_cache import Checkpoint, Snapshot
 from desktopchat.engine.devices import default_threads, usable_cpus
 from desktopchat.engine.native import llama
+from desktopchat.engine.state import State
 from desktopchat.engine.weights import Weights
 
 MAX_OUTPUTS = 32
@@ -23,8 +21,6 @@ _BATCH = 512
 _CPU_STEP = 128
 _KV_TYPES = {"f16": 1, "q4_0": 2, "q8_0": 8}
 _ABORTED = 2
-_MAX_CHECKPOINTS = 8
-_MAX_CHECKPOINT_BYTES = 1_500_000_000
 
 
 def open_handle(weights: Weights, size: int, hardware: Hardware) -> tuple[int, native.Log]:
@@ -55,18 +51,17 @@ class Context:
         self._memory = llama.llama_get_memory(self._handle)
         self._batch = llama.llama_batch_ext_init(self._handle)
         self._row = ctypes.c_float * llama.llama_vocab_n_tokens(llama.llama_model_get_vocab(weights.handle))
-        self._step = min(_BATCH if weights.gpu_layers else _CPU_STEP, llama.llama_n_batch(self._handle))
+        self.step: int = min(_BATCH if weights.gpu_layers else _CPU_STEP, llama.llama_n_batch(self._handle))
         self._window: int = llama.llama_model_n_swa(weights.handle)
-        self._checkpoints: list[Checkpoint] = []
-        self._stop = StopFlag()
+        self.stop = StopFlag()
         self.size: int = min(size, llama.llama_n_ctx(self._handle))
         on_cpu = weights.gpu_layers <= llama.llama_model_n_layer(weights.handle)
         self.uses_every_core: bool = on_cpu and llama.llama_n_threads(self._handle) >= usable_cpus()
         self.tokens: list[int] = []
-        self.unsaved_tokens = 0
         try:
             # A first decode pages the weights in, and shows whether the model can take a token back.
             self.decode([0, 0], outputs=1)
+            self.state = State(self._handle, self._window)
             self.can_truncate = bool(llama.llama_memory_seq_rm(self._memory, 0, 1, -1))
             self.clear()
         except AppError as error:
@@ -74,23 +69,27 @@ class Context:
             # Some backends allocate only when they first compute.
             raise OutOfMemory(str(error)) from error
 
+    @property
+    def rewinds_freely(self) -> bool:
+        return self.can_truncate and not self._window
+
     def close(self) -> None:
         llama.llama_batch_ext_free(self._batch)
         llama.llama_free(self._handle)
 
     def obey(self, stop: StopFlag) -> None:
-        self._stop = stop
+        self.stop = stop
         # A recurrent state is updated in place, so half a decode would ruin it.
         if self.can_truncate:
             llama.llama_set_abort_callback(self._handle, native.flag_reader(), ctypes.addressof(stop.text))
 
     def clear(self) -> None:
         llama.llama_memory_clear(self._memory, False)
-        self.tokens, self._checkpoints, self.unsaved_tokens = [], [], 0
+        self.tokens = []
 
     def decode(self, tokens: Sequence[int], outputs: int = 0) -> None:
         """Appends tokens, and computes logits for the last `outputs` of them."""
-        self._stop.check()
+        self.stop.check()
         llama.llama_batch_ext_clear(self._batch)
         position = ctypes.c_int32(len(self.tokens))
         for index, token in enumerate(tokens):
@@ -102,6 +101,7 @@ class Context:
             llama.llama_batch_ext_set_output_logits(self._batch, index, True)
         with native.listening() as log:
             status = llama.llama_process(self._handle, llama.LLAMA_PROCESS_TYPE_DECODE, self._batch)
+            llama.llama_synchronize(self._handle)
         if status == _ABORTED:
             self.truncate(len(self.tokens))
             raise Cancelled
@@ -109,7 +109,6 @@ class Context:
             # A backend that has failed once may stay failed, so this engine is not used again.
             raise EngineDied(f"The engine could not go on (code {status}): {log.reason}.")
         self.tokens += tokens
-        self.unsaved_tokens += len(tokens)
 
     def logits(self, index: int = -1) -> NDArray[np.float32]:
         """A view that is valid until the next decode."""
@@ -123,77 +122,19 @@ class Context:
             del self.tokens[length:]
         return removed
 
-    def rewind(self, length: int) -> None:
-        """Keeps as much of the first `length` tokens as the model's kind of memory allows."""
+    def rewind(self, length: int) -> bool:
+        """False if the model's kind of memory does not allow it. It then needs a checkpoint."""
         if length >= len(self.tokens):
-            return
-        self._checkpoints = [checkpoint for checkpoint in self._checkpoints if checkpoint.length <= length]
-        oldest = llama.llama_memory_seq_pos_min(self._memory, 0)
-        # A sliding window may have dropped positions that the token at `length` attends to.
-        if length and self.can_truncate and oldest <= max(0, length - self._window) and self.truncate(length):
-            return
-        if self._checkpoints:
-            checkpoint = self._checkpoints[-1]
-            restored = self._set_state(checkpoint.state, llama.LLAMA_STATE_SEQ_FLAGS_PARTIAL_ONLY)
-            if restored and self.truncate(checkpoint.length):
-                return
-        self.clear()
-
-    def read(
-        self,
-        prompt: Sequence[int],
-        boundaries: Collection[int],
-        keep_going: Callable[[], bool],
-        want_logits: bool,
-    ) -> None:
-        """Decodes the rest of a prompt that begins with our tokens, asking `keep_going` before each step."""
-        if self.can_truncate and not self._window:
-            boundaries = ()
-        while True:
-            done = len(self.tokens)
-            if done in boundaries:
-                self._checkpoint()
-            if done == len(prompt) or not keep_going():
-                return
-            end = min(done + self._step, len(prompt), *(boundary for boundary in boundaries if boundary > done))
-            self.decode(prompt[done:end], outputs=int(want_logits and end == len(prompt)))
-            llama.llama_synchronize(self._handle)
-
-    def snapshot_bytes(self) -> int:
-        checkpoints = sum(len(checkpoint.state) for checkpoint in self._checkpoints)
-        return int(llama.llama_state_seq_get_size(self._handle, 0)) + checkpoints
-
-    def snapshot(self) -> Snapshot:
-        self.unsaved_tokens = 0
-        return Snapshot(tuple(self.tokens), self._get_state(0), tuple(self._checkpoints))
-
-    def restore(self, snapshot: Snapshot) -> None:
-        self.clear()
-        restored = len(snapshot.tokens) <= self.size and self._set_state(snapshot.state, 0)
-        if restored and llama.llama_memory_seq_pos_max(self._memory, 0) == len(snapshot.tokens) - 1:
-            self.tokens, self._checkpoints = list(snapshot.tokens), list(snapshot.checkpoints)
-        else:
+            return True
+        if not length:
             self.clear()
+            return True
+        # A sliding window may have dropped positions that the token at `length` attends to.
+        is_whole = llama.llama_memory_seq_pos_min(self._memory, 0) <= max(0, length - self._window)
+        return self.can_truncate and is_whole and self.truncate(length)
 
-    def _checkpoint(self) -> None:
-        kept = self._checkpoints
-        if not self.tokens or (kept and kept[-1].length == len(self.tokens)):
-            return
-        kept.append(Checkpoint(len(self.tokens), self._get_state(llama.LLAMA_STATE_SEQ_FLAGS_PARTIAL_ONLY)))
-        while len(kept) > 2 and (
-            len(kept) > _MAX_CHECKPOINTS or sum(len(c.state) for c in kept) > _MAX_CHECKPOINT_BYTES
-        ):
-            # The one nearest to its predecessor saves the least work.
-            del kept[min(range(len(kept) - 2), key=lambda n: kept[n].length - (kept[n - 1].length if n else 0))]
-
-    def _get_state(self, flags: int) -> mmap.mmap:
-        state = mmap.mmap(-1, llama.llama_state_seq_get_size_ext(self._handle, 0, flags))
-        llama.llama_state_seq_get_data_ext(self._handle, _as_array(state), len(state), 0, flags)
-        return state
-
-    def _set_state(self, state: mmap.mmap, flags: int) -> bool:
-        return bool(llama.llama_state_seq_set_data_ext(self._handle, _as_array(state), len(state), 0, flags))
-
-
-def _as_array(state: mmap.mmap) -> Any:
-    return ctypes.cast(ctypes.addressof(ctypes.c_uint8.from_buffer(state)), ctypes.POINTER(ctypes.c_uint8))
+    def assume(self, tokens: Sequence[int]) -> None:
+        """Takes note of the tokens whose state has been loaded."""
+        if llama.llama_memory_seq_pos_max(self._memory, 0) != len(tokens) - 1:
+            raise ValueError("The state is not that of these tokens.")
+        self.tokens = list(tokens)

@@ -1,7 +1,6 @@
 """The engine's front door. One thread owns an Engine and calls it; events go to `emit`."""
 
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -12,20 +11,19 @@ from desktopchat.core.pipe import Limits, Work
 from desktopchat.core.stopping import StopFlag
 from desktopchat.core.tokens import Trace
 from desktopchat.engine import devices
-from desktopchat.engine.context import Context, common_prefix
+from desktopchat.engine.context import common_prefix
 from desktopchat.engine.context_cache import ContextCache
-from desktopchat.engine.generation import Generation, checkpoint_positions
+from desktopchat.engine.generation import Generation, boundaries_of
 from desktopchat.engine.loading import LoadedModel
 from desktopchat.engine.measuring import footprint_of
 from desktopchat.engine.model import open_vocabulary
+from desktopchat.engine.saving import SavedContext
 from desktopchat.library.model_file import describe
 from desktopchat.library.verdicts import Verdicts
 from desktopchat.prompt.fitting import Fitted
 from desktopchat.prompt.sandbox import Sandbox
-from desktopchat.store.context_folders import ContextFolders, is_same_chat
+from desktopchat.store.context_folders import ContextFolders, digest, is_same_chat
 
-# Less than this is quick to read again, and not worth writing a whole context for.
-_WORTH_SAVING_TOKENS = 256
 _PLACEHOLDER = "…"
 
 
@@ -38,8 +36,9 @@ class Engine:
         self._verdicts = Verdicts(cache)
         self._sandbox = Sandbox()
         self._loaded: LoadedModel | None = None
-        # The cache key of the request whose tokens the context holds.
+        # The cache key of the request whose tokens the context holds, and what is saved of them.
         self._owner = ""
+        self._saved: SavedContext | None = None
 
     @property
     def cached_bytes(self) -> int:
@@ -73,10 +72,10 @@ class Engine:
             elif (fitted := self._preview(self._loaded, request, emit)) and work is Work.READ_AHEAD and keep_reading():
                 self._read_ahead(self._loaded, request, fitted, emit, stop, keep_reading)
 
-    def save_if_worthwhile(self) -> None:
-        context = self._loaded.context if self._loaded else None
-        if context and context.unsaved_tokens >= max(_WORTH_SAVING_TOKENS, len(context.tokens) // 10):
-            self._save()
+    def catch_up(self, keep_going: Callable[[], bool]) -> None:
+        """Saves what the work so far has had no time for."""
+        if self._loaded and self._saved:
+            self._saved.catch_up(self._loaded.context, keep_going, is_leaving=False)
 
     def _load(self, request: Request, emit: Emit, stop: StopFlag) -> None:
         file = describe(Path(request.model))
@@ -89,7 +88,7 @@ class Engine:
     def _unload(self) -> None:
         self._sandbox.close()
         if self._loaded:
-            self._save()
+            self._leave_chat(StopFlag())
             self._loaded.close()
             self._loaded = None
         self._contexts.wait_until_written()
@@ -133,15 +132,16 @@ class Engine:
         ids = fitted.prompt.ids[: -1 if has_text else fitted.prompt.last_user_text().start]
         if not ids or not self._make_room(loaded, fitted, emit):
             return
-        context = self._context_for(request, ids, stop)
+        saved, context = self._open_chat(request, ids, stop), loaded.context
 
         def report() -> bool:
             emit(Reading(len(context.tokens), len(ids)))
             return keep_reading()
 
-        if (matched := common_prefix(context.tokens, ids)) < len(ids):
-            context.rewind(matched)
-            context.read(ids, checkpoint_positions(fitted.prompt), report, want_logits=False)
+        if common_prefix(context.tokens, ids) < len(ids):
+            saved.resume(context, ids, len(ids))
+            saved.expect(boundaries_of(fitted.prompt), is_sent=False)
+            saved.read(context, ids, report, want_logits=False)
 
     def _reply(self, loaded: LoadedModel, request: Request, emit: Emit, stop: StopFlag) -> None:
         generation = Generation(loaded, request, emit)
@@ -149,15 +149,17 @@ class Engine:
             loaded, fitted := loaded.model.fit(request, loaded.context_sizes(self._limits)), emit
         ):
             stop.check()
-        generation.run(fitted, lambda ids: self._context_for(request, ids, stop))
+        generation.run(fitted, lambda ids: self._open_chat(request, ids, stop))
 
     def _aside(self, loaded: LoadedModel, request: Request, emit: Emit, stop: StopFlag) -> None:
         """Does nothing unless the question can simply follow what the context holds."""
         fitted = loaded.model.fit(request, [loaded.context.size])
         question = fitted.prompt.last_user_text().start
-        if request.cache_key == self._owner and question and not fitted.dropped_messages:
-            Generation(loaded, request, emit).run(fitted, lambda ids: self._context_for(request, ids, stop))
-            loaded.context.rewind(question)
+        if self._saved and request.cache_key == self._owner and question and not fitted.dropped_messages:
+            Generation(loaded, request, emit).run(
+                fitted, lambda ids: self._open_chat(request, ids, stop), is_aside=True
+            )
+            self._saved.resume(loaded.context, fitted.prompt.ids[:question], question)
 
     def _make_room(self, loaded: LoadedModel, fitted: Fitted, emit: Emit) -> bool:
         """False if the context could not grow as far as the prompt was fitted for."""
@@ -166,28 +168,24 @@ class Engine:
             emit(loaded.report)
         return fitted.context_size <= loaded.context.size
 
-    def _context_for(self, request: Request, ids: list[int], stop: StopFlag) -> Context:
+    def _open_chat(self, request: Request, ids: list[int], stop: StopFlag) -> SavedContext:
         assert self._loaded
         context, key = self._loaded.context, request.cache_key
-        if key != self._owner and is_same_chat(key, self._owner):
-            # The chat's saved contexts were erased. What its new prompt does not hold must never be saved again.
-            context.rewind(common_prefix(context.tokens, ids))
-            context.unsaved_tokens = len(context.tokens)
-        elif key != self._owner:
-            # No chat borrows another's prefix: even equal tokens give slightly different values in other batches.
-            saved = self._contexts.get(key, self._loaded.fingerprint)
-            self._save()
-            context.clear()
-            if saved:
-                context.restore(saved)
-        self._owner = key
+        model = digest(self._loaded.fingerprint)
         context.obey(stop)
-        return context
+        if not (self._saved and self._saved.folder.endswith(model) and is_same_chat(key, self._owner)):
+            # No chat borrows another's prefix: even equal tokens give slightly different values in other batches.
+            self._leave_chat(stop)
+            self._saved = SavedContext(self._contexts, f"{key}/{model}")
+        elif key != self._owner:
+            self._saved.move_to(f"{key}/{model}", context, ids)
+        self._owner = key
+        return self._saved
 
-    def _save(self) -> None:
+    def _leave_chat(self, stop: StopFlag) -> None:
         assert self._loaded
-        context = self._loaded.context
-        if context.tokens and context.unsaved_tokens and self._contexts.accepts(self._owner, context.snapshot_bytes()):
-            # There may be no memory for a copy, and it is only a cache.
-            with suppress(OSError):
-                self._contexts.put(self._owner, self._loaded.fingerprint, context.snapshot())
+        if self._saved:
+            self._saved.catch_up(self._loaded.context, lambda: not stop.is_set(), is_leaving=True)
+            stop.check()
+        self._saved = None
+        self._loaded.context.clear()

@@ -14,9 +14,10 @@ from desktopchat.core.parts import Part, changes_between
 from desktopchat.core.recording import runs_of
 from desktopchat.core.settings import MAX_SEED
 from desktopchat.core.tokens import Origin, TokenProbabilities, Trace
-from desktopchat.engine.context import Context, common_prefix
+from desktopchat.engine.context import Context
 from desktopchat.engine.loading import LoadedModel
 from desktopchat.engine.sampler import Sampler
+from desktopchat.engine.saving import Boundaries, SavedContext
 from desktopchat.engine.speculation import PromptLookup
 from desktopchat.prompt.encoding import Prompt, generated_here
 from desktopchat.prompt.fitting import Fitted
@@ -27,10 +28,10 @@ _FEWER_EVENTS_WHEN_CROWDED = 4
 Drawn = tuple[int, TokenProbabilities]
 
 
-def checkpoint_positions(prompt: Prompt) -> set[int]:
-    """Where a later prompt is likely to part from this one: at an edit of the last message, or just after it."""
+def boundaries_of(prompt: Prompt) -> Boundaries:
     user = prompt.last_user_text()
-    return {user.start, max(user.start, user.stop - 2)}
+    # Its last tokens may merge with what is typed next.
+    return Boundaries(user.start, max(user.start, user.stop - 2))
 
 
 class Generation:
@@ -51,7 +52,7 @@ class Generation:
         self._unsent: list[Drawn] = []
         self._sent_parts: tuple[Part, ...] = request.prefill.written or ()
 
-    def run(self, fitted: Fitted, context_for: Callable[[list[int]], Context]) -> None:
+    def run(self, fitted: Fitted, open_chat: Callable[[list[int]], SavedContext], is_aside: bool = False) -> None:
         """Raises before `Started` if the reply cannot begin. After it, only a failed engine ends without `Finished`."""
         prompt, prefill = fitted.prompt, self._prefill(fitted.prompt)
         with closing(Sampler(self._vocabulary, self._sampling, self._options.grammar, self._stop_ids)) as sampler:
@@ -59,11 +60,12 @@ class Generation:
             answering = self._parser.prefill(prefill.ids, self._request.prefill.written)
             for token, is_answering in zip(prefill.ids, answering, strict=True):
                 sampler.accept(token, is_answering)
-            context = context_for(ids := prompt.ids + prefill.ids)
+            self._saved = saved = open_chat(ids := prompt.ids + prefill.ids)
+            context, boundaries = self._loaded.context, boundaries_of(prompt)
             self._interval = _SECONDS_BETWEEN_EVENTS * (_FEWER_EVENTS_WHEN_CROWDED if context.uses_every_core else 1)
-            cached, matched = len(context.tokens), common_prefix(context.tokens, ids)
             # The last token is always computed: a cache holds no logits.
-            context.rewind(min(matched, len(ids) - 1))
+            cached, matched = saved.resume(context, ids, len(ids) - 1)
+            saved.expect(boundaries._replace(message_end=0) if is_aside else boundaries, is_sent=not is_aside)
             reply = Reply(
                 model=self._loaded.model.file.name,
                 template="" if self._options.raw else self._formatter.template.name,
@@ -79,11 +81,10 @@ class Generation:
                 context_size=context.size,
             )
             self._start(reply, prompt, prefill)
-            boundaries = checkpoint_positions(prompt)
             # From here on, the prompt grows into that of any further turn.
             prompt.add(prefill.ids, Origin.EARLIER_REPLY, self._message_id)
             try:
-                self._read(context, ids, boundaries)
+                self._read(context, ids)
                 with closing(self._tokens(context, sampler)) as tokens:
                     stop = self._write_turns(tokens, reply, prompt)
             except Cancelled:
@@ -94,6 +95,8 @@ class Generation:
             except AppError as error:
                 stop = Stop(StopReason.ERROR, text=str(error))
         self._finish(stop)
+        if not is_aside:
+            saved.finish(context)
 
     def _prefill(self, prompt: Prompt) -> Trace:
         given, vocabulary = self._request.prefill, self._vocabulary
@@ -114,14 +117,14 @@ class Generation:
         trace = Trace.of(self._vocabulary, prompt.ids, bytes(prompt.origins))
         self._emit(Started(self._message_id, reply, trace, runs_of(prompt.sources), prefill))
 
-    def _read(self, context: Context, ids: list[int], boundaries: set[int]) -> None:
+    def _read(self, context: Context, ids: list[int]) -> None:
         start = len(context.tokens)
 
         def report() -> bool:
             self._emit(Reading(len(context.tokens) - start, len(ids) - start))
             return True
 
-        context.read(ids, boundaries, report, want_logits=True)
+        self._saved.read(context, ids, report, want_logits=True)
 
     def _tokens(self, context: Context, sampler: Sampler) -> Generator[Drawn, None, None]:
         """Yields tokens until the context is full. A draft only saves decodes: every token is drawn as usual."""
@@ -129,6 +132,7 @@ class Generation:
         yield token, probabilities
         lookup = PromptLookup([*context.tokens, token]) if self._request.speculate and context.can_truncate else None
         while (room := context.size - len(context.tokens) - 1) > 0:
+            self._saved.keep_up(context)
             draft = lookup.propose(room - 1) if lookup else []
             context.decode([token, *draft], outputs=1 + len(draft))
             accepted = 0

@@ -21,7 +21,7 @@ from desktopchat.core.stopping import StopFlag
 if TYPE_CHECKING:
     from desktopchat.engine.engine import Engine
 
-_IDLE_SECONDS_BEFORE_SAVING = 3
+_IDLE_SECONDS_BEFORE_SAVING = 1
 # Tokenizers and grammars recurse, some once for each character of a word. Windows allows no more.
 _STACK_BYTES = 255 << 20
 
@@ -60,7 +60,7 @@ class Helper:
             with self._changed:
                 is_idle = not self._changed.wait_for(lambda: self._waiting, _IDLE_SECONDS_BEFORE_SAVING)
             if is_idle and self._engine:
-                self._engine.save_if_worthwhile()
+                self._engine.catch_up(lambda: not any(isinstance(task, _Job) for task in self._waiting))
             with self._changed:
                 self._changed.wait_for(lambda: self._waiting)
                 task = self._waiting.pop(0)

@@ -2,7 +2,6 @@
 
 import time
 from contextlib import suppress
-from dataclasses import replace
 
 import psutil
 
@@ -51,11 +50,9 @@ class LoadedModel:
 
     @property
     def fingerprint(self) -> str:
-        """Everything that a saved context depends on. Its length matters only to a model that rescales positions."""
-        settings = replace(self._hardware, gpu_layers=self.weights.gpu_layers, context=None, threads=None)
-        return ascii(
-            (native.VERSION, self._file.identity, settings, 0 < self._file.unscaled_context < self.context.size)
-        )
+        """Everything that a saved context depends on. Where the model runs is no part of it."""
+        is_rescaled = 0 < self._file.unscaled_context < self.context.size
+        return ascii((native.VERSION, self._file.identity, self._hardware.kv_type, is_rescaled))
 
     def context_sizes(self, limits: Limits) -> list[int]:
         """The context's size, then those to which an automatic one has the memory to grow."""
@@ -71,18 +68,21 @@ class LoadedModel:
 
     def grow(self, size: int) -> None:
         """Keeps what has been computed. A size that proves too large is not offered again."""
-        before, fingerprint, unsaved = self.context.size, self.fingerprint, self.context.unsaved_tokens
+        before, fingerprint, tokens = self.context.size, self.fingerprint, self.context.tokens
         more_ram = self._estimate(size).ram.total - self._estimate(before).ram.total
         if more_ram < psutil.virtual_memory().available:
-            snapshot = None
-            with suppress(OSError):
-                snapshot = self.context.snapshot() if self.context.tokens else None
+            state = None
+            with suppress(MemoryError):
+                state = self.context.state.whole() if tokens else None
             # First, so that the two never need memory at once.
             self.context.close()
             self.context = self._open_first_of(size, before)
-            if snapshot and self.fingerprint == fingerprint:
-                self.context.restore(snapshot)
-                self.context.unsaved_tokens = unsaved
+            if state is not None and self.fingerprint == fingerprint:
+                try:
+                    self.context.state.set_whole(state)
+                    self.context.assume(tokens)
+                except ValueError:
+                    self.context.clear()
         if self.context.size < size:
             self._longest = max(self.context.size, size // 2)
         self.report = self._describe()

@@ -1,7 +1,7 @@
-"""Where saved contexts lie on disk: a folder for each chat.
+"""Where saved contexts lie on disk: a folder for each chat, and in it a folder of pieces for each model.
 
-Only the app makes a folder, and each has a name that is never used again. So once one is removed, no helper of any
-process can save what it still holds of that chat.
+Only the app makes a chat's folder, and each has a name that is never used again. So once one is removed, no helper of
+any process can save what it still holds of that chat.
 """
 
 import contextlib
@@ -62,32 +62,42 @@ class ContextFolders:
             _remove(path)
 
     def usage(self) -> int:
-        return sum(size for _, size, _ in self._files())
+        return sum(map(_size_of, self.root.glob("*/*")))
 
-    def trim(self, budget: int) -> None:
-        """Removes the least recently used files until the rest fit, and whatever a killed writer left."""
-        files = self._files()
-        total = sum(size for _, size, _ in files)
-        for used, size, path in files:
-            is_stray = path.parent == self.root or (path.suffix and time.time() - used > _STALE_SECONDS)
-            if total > budget or is_stray:
-                _remove(path)
-                total -= size
-        for folder in self.root.glob("*"):
-            # Only an empty one can be removed this way.
+    def trim(self, budget: int, spared: Path | None = None) -> None:
+        """Removes the least recently used contexts until the rest fit, and whatever a killed writer left."""
+        contexts = []
+        for path in [*self.root.glob("*"), *self.root.glob("*/*")]:
             with contextlib.suppress(OSError):
-                if time.time() - folder.stat().st_mtime > _UNUSED_SECONDS:
-                    folder.rmdir()
+                used = path.stat().st_mtime
+                if not path.is_dir():
+                    path.unlink()
+                elif path.parent != self.root:
+                    contexts.append((used, _size_of(path), path))
+                elif time.time() - used > _UNUSED_SECONDS:
+                    # Only an empty one can be removed this way.
+                    path.rmdir()
+        total = sum(size for _, size, _ in contexts)
+        for _, size, context in sorted(contexts):
+            if total > budget and context != spared:
+                _remove(context)
+                total -= size
+            for unfinished in context.glob("*.*"):
+                with contextlib.suppress(OSError):
+                    if time.time() - unfinished.stat().st_mtime > _STALE_SECONDS:
+                        unfinished.unlink()
 
     def _of(self, chat_id: str) -> list[Path]:
         return sorted(self.root.glob(f"{digest(chat_id)}-*"))
 
-    def _files(self) -> list[tuple[float, int, Path]]:
-        files = []
-        for path in (Path(folder, name) for folder, _, names in os.walk(self.root) for name in names):
+
+def _size_of(context: Path) -> int:
+    size = 0
+    with contextlib.suppress(OSError), os.scandir(context) as files:
+        for file in files:
             with contextlib.suppress(OSError):
-                files.append(((status := path.stat()).st_mtime, status.st_size, path))
-        return sorted(files)
+                size += file.stat().st_size
+    return size
 
 
 def _remove(path: Path) -> None:

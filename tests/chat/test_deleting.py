@@ -3,6 +3,7 @@
 import json
 import sqlite3
 import zlib
+from array import array
 from contextlib import closing
 
 import msgspec
@@ -10,6 +11,7 @@ import pytest
 
 from desktopchat.core.settings import Sampling
 from desktopchat.core.tokens import GAP, Origin
+from desktopchat.engine.pieces import piece_named
 from desktopchat.exchange.exporting import FORMATS
 from tests.support.chats import everything_stored, stored_chat, whole_chat
 from tests.support.damage import cut_off
@@ -32,6 +34,13 @@ def places_holding(driver, ids):
         with closing(sqlite3.connect(path)) as connection:
             rows = connection.execute("SELECT tokens FROM segments UNION ALL SELECT tokens FROM generated").fetchall()
         holders[f"tokens in {path.name}"] = b"".join(zlib.decompress(tokens) for (tokens,) in rows)
+    pieces = sorted(
+        (piece, path)
+        for path in folders.contexts.glob("*/*/*")
+        if (piece := piece_named(path.name)) and piece.kind == "cells"
+    )
+    cells = b"".join(path.read_bytes()[4:][: 4 * (piece.end - piece.start)] for piece, path in pieces)
+    holders["contexts"] = b"".join(map(msgspec.msgpack.encode, array("i", cells)))
     for name, form in FORMATS.items():
         if form.write:
             holders[name] = "".join(form.write(driver.service.archive.wholes(None, form.is_lossless, True))).encode()
@@ -48,8 +57,7 @@ def test_nothing_of_it_is_left(driver, models, what, ending):
     assert driver.service.archive.search("marmalade")
     driver.restart()
     before = places_holding(driver, ids)
-    assert before > {"chats.sqlite3", "latest.sqlite3", "tokens in daily.sqlite3", "json", "tokens"}
-    assert before & {path.name for path in driver.folders.contexts.glob("*/*")}
+    assert before > {"chats.sqlite3", "latest.sqlite3", "tokens in daily.sqlite3", "json", "tokens", "contexts"}
     # So that a helper holds the context too, and has something new to save.
     driver.read_ahead(chat, "Something more")
     service, doomed = driver.service, [message.id for message in chat.branch()[2 * position :]]
@@ -73,7 +81,7 @@ def test_the_chat_goes_on_and_its_next_context_holds_nothing_of_it(driver, model
     driver.service.erase(driver.service.delete_messages(chat.id, [message.id for message in chat.branch()[2:]]))
     assert driver.send(chat, "Next").reply.reused_tokens > 40
     driver.restart()
-    assert list(driver.folders.contexts.glob("*/*"))
+    assert list(driver.folders.contexts.glob("*/*/*"))
     assert not places_holding(driver, ids)
 
 

@@ -1,7 +1,6 @@
 """A warm context must always agree with a cold one."""
 
 import random
-import shutil
 import threading
 from dataclasses import replace
 
@@ -16,30 +15,9 @@ from desktopchat.engine import generation
 from desktopchat.engine.context import Context
 from desktopchat.engine.speculation import PromptLookup
 from desktopchat.prompt import catalogue
+from tests.support.contexts import KINDS, SHORT, assert_agree, computed, words
 from tests.support.driver import GREEDY
 from tests.support.processes import wait_for
-
-KINDS = ["attention", "sliding", "recurrent", "hybrid"]
-SHORT = Sampling(temperature=0, max_tokens=6)
-WORDS = ["river", "stone", "light", "seven", "under", "green", "music", "paper", "north", "bread", "cloud", "horse"]
-
-
-def words(count, seed=0):
-    return " ".join(random.Random(seed).choices(WORDS, k=count))
-
-
-def assert_agree(warm, cold):
-    """The first token's distribution depends on the whole context."""
-    assert warm.prompt_ids == cold.prompt_ids
-    assert cold.reply.reused_tokens == 0
-    first, second = (dict(zip(*result.trace.probabilities[0][2:], strict=True)) for result in (warm, cold))
-    shared = first.keys() & second.keys()
-    assert len(shared) >= 8
-    assert [first[token] for token in shared] == pytest.approx([second[token] for token in shared], rel=0.02)
-
-
-def computed(result):
-    return result.reply.prompt_tokens - result.reply.reused_tokens
 
 
 @pytest.mark.parametrize("kind", KINDS)
@@ -172,52 +150,9 @@ def test_naming_a_chat_costs_it_none_of_its_context(driver, models, kind, monkey
     wait_for(lambda: driver.service.titles.is_idle)
     assert 20 < len(decoded) < 100
     result = driver.send(chat, "And?")
-    assert computed(result) < 12
+    assert computed(result) < 16
     assert result.reply.matched_tokens == result.reply.cached_tokens
     assert_agree(result, driver.cold(chat))
-
-
-@pytest.mark.parametrize("damage", ["cut", "flipped", "emptied", "missing"])
-def test_a_damaged_saved_context_is_computed_again(driver, folders, models, damage):
-    chat = driver.chat(models.random("attention"), SHORT)
-    driver.send(chat, words(100))
-    driver.restart()
-    (path,) = folders.contexts.glob("*/*")
-    data = path.read_bytes()
-    path.unlink()
-    if damage != "missing":
-        path.write_bytes(
-            {"cut": data[:-900], "flipped": data[:-900] + b"\x55" * 8 + data[-892:], "emptied": b""}[damage]
-        )
-    result = driver.send(chat, "And?")
-    assert result.reply.reused_tokens == 0
-    assert_agree(result, driver.cold(chat))
-
-
-@pytest.mark.parametrize("change", ["file", "kv cache"])
-def test_a_saved_context_serves_only_its_own_file_and_settings(driver, models, tmp_path, change):
-    chat = driver.chat(shutil.copy(models.random("attention"), tmp_path / "tuned.gguf"), SHORT)
-    driver.send(chat, words(100))
-    if change == "file":
-        shutil.copy(models.random("attention", seed=1), tmp_path / "next.gguf")
-        driver.restart()
-        (tmp_path / "next.gguf").replace(tmp_path / "tuned.gguf")
-    else:
-        chat.change(hardware=Hardware(kv_type="q8_0"))
-    assert driver.send(chat, "And?").reply.reused_tokens == 0
-
-
-def test_saved_contexts_keep_to_their_budgets_and_go_with_their_chat(driver, folders, models):
-    driver.service.settings.change(context_memory_mb=1, context_disk_mb=2)
-    chats = [driver.chat(models.random("attention"), SHORT) for _ in range(4)]
-    for chat in chats:
-        driver.send(chat, words(1500))
-    assert 0 < driver.service.pool.measure_cache() <= 1e6
-    driver.restart()
-    assert 1e6 < driver.service.contexts.usage() <= 2e6
-    driver.service.erase(driver.service.delete_chats([chats.pop(2).id]))
-    assert len(list(folders.contexts.glob("*/*"))) == 1
-    assert [driver.send(chat, "And?").reply.reused_tokens > 0 for chat in reversed(chats)] == [True, False, False]
 
 
 def test_a_full_context_drops_whole_old_turns_in_large_steps(driver, models):

@@ -72,12 +72,35 @@ class Models:
             (pieces, repeat, source, name), name, lambda path: write_speaking_model(path, pieces, source, repeat)
         )
 
-    def random(self, kind, seed=0, template="llama-2"):
+    def random(self, kind, seed=0, template="llama-2", values=None):
         def write(path):
-            values, tensors = _random_weights(kind, np.random.default_rng(seed))
-            return write_model(path, ARCHITECTURES[kind], values | _vocabulary("llama-spm", template), tensors)
+            shape, tensors = _random_weights(kind, np.random.default_rng(seed))
+            merged = shape | _vocabulary("llama-spm", template) | (values or {})
+            return write_model(path, ARCHITECTURES[kind], merged, tensors)
 
-        return self._once((kind, seed, template), kind, write)
+        return self._once((kind, seed, template, values), kind, write)
+
+    def with_large_cache(self):
+        """It keeps 128 KiB for each token, as an 8B model does."""
+
+        def write(path):
+            generator, width, heads = np.random.default_rng(0), 32, 8 * 128
+            layer = dict.fromkeys(("attn_q", "attn_k", "attn_v"), (heads, width)) | {"attn_output": (width, heads)}
+            layer |= dict.fromkeys(("ffn_gate", "ffn_up", "ffn_down"), (width, width))
+            shapes = {f"blk.{index}.{name}": shape for index in range(32) for name, shape in layer.items()}
+            shapes |= dict.fromkeys(("token_embd", "output"), (32000, width))
+            tensors = {
+                f"{name}.weight": generator.normal(0, shape[-1] ** -0.5, shape).astype(np.float16)
+                for name, shape in shapes.items()
+            }
+            norms = ["output_norm", *(f"blk.{index}.{name}_norm" for index in range(32) for name in ("attn", "ffn"))]
+            tensors |= {f"{name}.weight": np.ones(width, np.float32) for name in norms}
+            sizes = {"embedding_length": width, "feed_forward_length": width, "attention.head_count": 8}
+            sizes |= {"attention.key_length": 128, "attention.value_length": 128}
+            values = shape_values(32, 32768) | {f"{{}}.{key}": size for key, size in sizes.items()}
+            return write_model(path, "llama", values | _vocabulary("llama-spm", "llama-2"), tensors)
+
+        return self._once("large cache", "large-cache", write)
 
 
 def _random_weights(kind, generator):
