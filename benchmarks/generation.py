@@ -10,7 +10,7 @@ from multiprocessing import get_context
 from pathlib import Path
 from statistics import median
 
-from benchmarks.harness import Session, report, scratch_folders
+from benchmarks.harness import Session, report, report_ratio, scratch_folders
 from desktopchat.core.settings import Sampling
 from desktopchat.engine import native
 from desktopchat.engine.devices import default_threads
@@ -109,12 +109,8 @@ def compare(session, bare, name, tasks, target, temperature=None):
                 bare.submit(bare_speed, Path(session.chat.options.model), prompt, count, reply.sampling).result(),
             )
         )
-    ratios = sorted(ours / theirs for ours, theirs in speeds)
-    ours, theirs = map(median, zip(*speeds, strict=True))
-    report(
-        name, f"{median(ratios):.2f}x ({ratios[0]:.2f}-{ratios[-1]:.2f}); {ours:.0f} against {theirs:.0f} tok/s", target
-    )
-    return ours
+    report_ratio(name, speeds, "tok/s", target)
+    return median(ours for ours, _ in speeds)
 
 
 def main():
@@ -136,7 +132,7 @@ def main():
     with bare, scratch_folders() as folders, Session(folders, model) as session:
         session.settle()
         stories = [(f"Write a long story about {STORIES[number % len(STORIES)]}.", "") for number in rounds]
-        speed = compare(session, bare, "Prose, streaming to the window", stories, "at least 0.97x")
+        speed = compare(session, bare, "Prose, streaming to the window", stories, "at least 0.98x")
         rewrite = (
             f"Rename this function to report, and change nothing else:\n\n```python\n{CODE}```",
             "```python\ndef report(",

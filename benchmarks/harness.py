@@ -4,6 +4,7 @@ from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
 from pydoc_data.topics import topics
+from statistics import median
 
 from PySide6.QtCore import QCoreApplication, QEvent, QEventLoop, QTimer
 
@@ -19,7 +20,14 @@ def prose(characters, start=0):
 
 
 def report(name, value, target=""):
-    print(f"{name:<58}{value:<44}{target}", flush=True)
+    print(f"{name:<62}{value:<48}{target}", flush=True)
+
+
+def report_ratio(name, pairs, unit, target=""):
+    """Each pair is our figure and the other's, from runs next to each other."""
+    ratios, (ours, theirs) = sorted(ours / theirs for ours, theirs in pairs), map(median, zip(*pairs, strict=True))
+    spread = f"{median(ratios):.2f}x ({ratios[0]:.2f}-{ratios[-1]:.2f})"
+    report(name, f"{spread}; {ours:.3g} against {theirs:.3g} {unit}", target)
 
 
 @contextmanager

@@ -1,69 +1,27 @@
 """How long the first token takes in a 3,000-token chat, against llama-server with its defaults."""
 
 import argparse
-import json
-import socket
-import subprocess
-import time
-import urllib.error
-import urllib.request
 from collections import defaultdict
-from contextlib import contextmanager
 from pathlib import Path
 from statistics import median
 
 from benchmarks.harness import Session, prose, report, scratch_folders, wait
+from benchmarks.llama_server import PROGRAM_HELP, llama_server
 from desktopchat.core.settings import Sampling
-from desktopchat.engine.devices import default_threads
 from tests.support.fetched import smollm
 
 PASTE, OTHER = prose(13_700), prose(2_000, start=60_000)
 REPLY = Sampling(temperature=0, max_tokens=16)
 
 
-@contextmanager
-def llama_server(program, model):
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        port = probe.getsockname()[1]
-    command = [program, "-m", model, "--host", "127.0.0.1", "--port", str(port), "--threads", str(default_threads())]
-    opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-
-    def send(messages, text):
-        """Adds the turn and its reply to `messages`, and returns the seconds to the first token."""
-        messages.append({"role": "user", "content": text})
-        body = json.dumps({"messages": messages, "stream": True, "temperature": 0, "max_tokens": REPLY.max_tokens})
-        began, first, reply = time.perf_counter(), None, ""
-        with opener.open(f"http://127.0.0.1:{port}/v1/chat/completions", body.encode()) as response:
-            for line in response:
-                if line.startswith(b"data: {") and (
-                    piece := json.loads(line[6:])["choices"][0]["delta"].get("content")
-                ):
-                    first, reply = first or time.perf_counter(), reply + piece
-        messages.append({"role": "assistant", "content": reply})
-        return first - began
-
-    with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as server:
-        try:
-            for _ in range(600):
-                try:
-                    opener.open(f"http://127.0.0.1:{port}/health").close()
-                    break
-                except urllib.error.URLError:
-                    time.sleep(0.1)
-            yield send
-        finally:
-            server.terminate()
-
-
 def measure_server(program, model):
     chat = []
-    with llama_server(program, model) as send:
-        paste = send(chat, PASTE)
-        send([], OTHER)
-        back = send(chat, "Go on.")
-    with llama_server(program, model) as send:
-        return {"paste": paste, "back": back, "restart": send(chat, "Go on.")}
+    with llama_server(program, model) as server:
+        paste = server.send(chat, PASTE, REPLY.max_tokens).first_token
+        server.send([], OTHER, REPLY.max_tokens)
+        back = server.send(chat, "Go on.", REPLY.max_tokens).first_token
+    with llama_server(program, model) as server:
+        return {"paste": paste, "back": back, "restart": server.send(chat, "Go on.", REPLY.max_tokens).first_token}
 
 
 def measure_window(model, typing):
@@ -91,7 +49,7 @@ def measure_window(model, typing):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("server", type=Path, help="llama-server, built from the engine's source package")
+    parser.add_argument("server", type=Path, help=PROGRAM_HELP)
     parser.add_argument("--model", type=Path)
     parser.add_argument("--rounds", type=int, default=3)
     arguments = parser.parse_args()

@@ -15,7 +15,7 @@ import msgspec
 
 from desktopchat.backends.watchdog import Watchdog
 from desktopchat.core import pipe
-from desktopchat.core.children import start_child
+from desktopchat.core.children import start_engine
 from desktopchat.core.errors import LACK_OF_MEMORY, Cancelled, EngineDied, explain
 from desktopchat.core.events import Emit, Loaded, Request
 from desktopchat.core.pipe import Aborting, Cancel, Ended, Happened, Limits, Run, Work
@@ -127,7 +127,7 @@ class LocalBackend:
     def _supervise(self, cache: Path) -> None:
         """On Linux the helper cannot outlive this thread."""
         try:
-            process = start_child("desktopchat.engine.helper", str(cache))
+            process = start_engine(cache)
         except OSError as error:
             self._end(EngineDied(f"The engine cannot be started: {explain(error)}"))
             return

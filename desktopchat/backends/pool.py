@@ -2,19 +2,20 @@
 
 import threading
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from desktopchat.backends.backend import Backend
+from desktopchat.backends.drafting import DraftSearch
 from desktopchat.backends.local import LocalBackend
 from desktopchat.backends.queueing import Job, JobQueue
-from desktopchat.core.errors import Cancelled, EngineDied, ModelError
+from desktopchat.core.errors import AppError, Cancelled, EngineDied, ModelError
 from desktopchat.core.events import Emit, Event, Loaded, Loading, Reading, Request, Surveyed
 from desktopchat.core.machine import Footprint, Machine
-from desktopchat.core.pipe import Limits, Work
-from desktopchat.core.settings import Hardware, Preferences
+from desktopchat.core.pipe import DraftChoice, Limits, Work
+from desktopchat.core.settings import Hardware, ModelSettings, Options, Preferences
 from desktopchat.core.stopping import StopFlag
 from desktopchat.library import placement
 from desktopchat.library.model_file import ModelFile, describe, identity_of
@@ -24,6 +25,8 @@ StartBackend = Callable[[Path, Callable[[], object]], Backend]
 _SECONDS_TO_UNLOAD = 30
 # A larger model is checked without its weights, or the check would take as long as a load.
 _LARGEST_REHEARSED = 1_000_000_000
+# It is usually found while the model loads. One that takes longer serves from the next reply.
+_SECONDS_TO_FIND_DRAFT = 2
 _REHEARSAL = Hardware(gpu_layers=0, context=256, threads=1)
 
 
@@ -33,6 +36,8 @@ class _Model:
     path: str
     hardware: Hardware
     file: ModelFile
+    drafts: DraftSearch
+    draft: DraftChoice = field(default_factory=DraftChoice)
     # None until it has loaded.
     report: Loaded | None = None
     gpu_layers: int = 0
@@ -59,7 +64,9 @@ class Pool:
         preferences: Callable[[], Preferences],
         on_change: Callable[[], object],
         start_backend: StartBackend = LocalBackend,
+        library: Callable[[], Iterable[ModelFile]] = tuple,
     ) -> None:
+        self._library = library
         self._cache = cache
         self._preferences = preferences
         self._on_change = on_change
@@ -71,7 +78,11 @@ class Pool:
         self._backends: set[Backend] = set()
         self._gpu_failures: Counter[tuple[str, Hardware]] = Counter()
         self._most_layers: dict[tuple[str, Hardware], int] = {}
+        self._failed_drafts: set[str] = set()
+        self._sharing = threading.Lock()
         self._is_closed = False
+        # Set where the process ends after one reply.
+        self.is_brief = False
         self.machine: Machine | None = None
         self.footprints: dict[str, Footprint] = {}
 
@@ -149,20 +160,38 @@ class Pool:
                 job.stop.set()
         if model := self._models.get(path):
             self._remove(model, _SECONDS_TO_UNLOAD)
+        if drafted_for := [model for model in self._alive() if model.draft.path == path]:
+            for model in drafted_for:
+                model.drafts.refuse(path)
+            self.measure_cache()
+
+    def find_drafts(self) -> None:
+        """After the library has changed."""
+        for model in self._alive():
+            model.drafts.start()
 
     def share_limits(self) -> None:
         """Tells each backend what the preferences and the other models leave it."""
-        models, preferences = self._alive(), self._preferences()
-        for model in models:
-            others = [other.report for other in models if other is not model and other.report]
-            limits = Limits(
-                context_memory_bytes=preferences.context_memory_mb * 1_000_000 // len(models),
-                context_disk_bytes=preferences.context_disk_mb * 1_000_000,
-                taken_ram=placement.taken_ram(others, self.machine),
-                taken_gpu=sum(other.gpu_bytes for other in others),
-                most_gpu_layers=self._most_layers.get((model.path, model.hardware)),
-            )
-            model.backend.set_limits(limits)
+        with self._sharing:
+            models, preferences, machine = self._alive(), self._preferences(), self.machine
+            reports = [model.report for model in models if model.report]
+            # Draft models, and then saved contexts, get only the memory that the models leave.
+            room = placement.ram_room(machine) - placement.taken_ram(reports, machine) if machine else 0
+            for model in reversed(models):
+                model.draft = model.drafts.choice(room)
+                room -= model.draft.needed_bytes
+            for model in models:
+                others = [other.report for other in models if other is not model and other.report]
+                limits = Limits(
+                    context_memory_bytes=max(min(preferences.context_memory_mb * 1_000_000, room), 0) // len(models),
+                    context_disk_bytes=preferences.context_disk_mb * 1_000_000,
+                    taken_ram=placement.taken_ram(others, machine),
+                    taken_gpu=sum(other.gpu_bytes for other in others),
+                    most_gpu_layers=self._most_layers.get((model.path, model.hardware)),
+                    draft=model.draft,
+                    is_brief=self.is_brief,
+                )
+                model.backend.set_limits(limits)
 
     def measure_cache(self) -> int:
         """The bytes of saved contexts in memory. Unless a model is at work, it first takes in the present limits."""
@@ -232,7 +261,8 @@ class Pool:
                 return model
             self._remove(model, 0 if model.has_changed() else _SECONDS_TO_UNLOAD)
         file = describe(Path(request.model))
-        model = _Model(self._start(), request.model, request.hardware, file)
+        drafts = DraftSearch(file, request.hardware.draft_model, self._library, self._measure_draft, self.share_limits)
+        model = _Model(self._start(), request.model, request.hardware, file, drafts)
         with self._lock:
             self._models[model.path] = model
         try:
@@ -252,7 +282,19 @@ class Pool:
         if footprint := self.footprints.get(model.path):
             self._make_room(model, footprint)
         self.share_limits()
+        model.drafts.start()
         self._run_on(model, Work.LOAD, job, emit)
+        model.drafts.wait(_SECONDS_TO_FIND_DRAFT)
+
+    def _measure_draft(self, file: ModelFile) -> Footprint:
+        if file.path in self._failed_drafts:
+            raise AppError(f"The engine failed while {file.name} was drafting.")
+        if not (verdicts := Verdicts(self._cache)).known(file).footprint:
+            with self._passing_backend() as backend, self._blaming(file):
+                backend.run(Work.MEASURE, Request(Options(file.path), ModelSettings()), lambda _event: None, StopFlag())
+        if not (footprint := verdicts.known(file).footprint):
+            raise AppError(f"The memory that {file.name} needs is not known.")
+        return footprint
 
     def _make_room(self, model: _Model, footprint: Footprint) -> None:
         """Unloads the least recently used models until this one gets all that it would get alone."""
@@ -289,7 +331,8 @@ class Pool:
             model.is_reading = model.is_reading and work is not Work.READ_AHEAD
 
     def _note_failure(self, model: _Model) -> None:
-        """One failure may be chance. From the second on, the GPU gets half as much."""
+        """One failure may be chance. From the second on, the GPU gets half as much. A draft model gets no second."""
+        self._failed_drafts.add(model.draft.path)
         if model.gpu_layers:
             self._gpu_failures[key := (model.path, model.hardware)] += 1
             if self._gpu_failures[key] > 1:

@@ -27,6 +27,7 @@ from desktopchat.core.chat import Chat, ChatSummary
 from desktopchat.core.errors import AppError, StorageError
 from desktopchat.core.settings import Options
 from desktopchat.core.tree import ChatState
+from desktopchat.library.model_file import ModelFile
 from desktopchat.paths import Folders
 from desktopchat.store.chats import ChatStore
 from desktopchat.store.connection import Connection
@@ -55,7 +56,11 @@ class ChatService:
         self.settings = Settings()
         self.contexts = ContextFolders(folders.contexts)
         self.pool = Pool(
-            folders.cache, lambda: self.settings.preferences, lambda: publish(ModelsChanged()), start_backend
+            folders.cache,
+            lambda: self.settings.preferences,
+            lambda: publish(ModelsChanged()),
+            start_backend,
+            self._model_files,
         )
         self._keeper = Keeper(self._storage, self.settings, self.contexts, publish)
         self.upkeep = Upkeep(self._storage, self.contexts, lambda: self.pool.is_idle)
@@ -172,6 +177,12 @@ class ChatService:
                 self._undoable.remove(deletion)
         self._keeper.expect_changes()
         self.refresh()
+
+    def _model_files(self) -> list[ModelFile]:
+        from desktopchat.library.listing import list_models
+
+        entries = list_models(self.folders, self.settings.preferences)
+        return [entry.file for entry in entries if entry.file and not entry.problem]
 
     def repoint_models(self, new_path: Callable[[str], str]) -> None:
         """Takes long. Chats and settings follow model files that have moved."""

@@ -50,7 +50,12 @@ class Settings:
         )
         for name, value in dict(self._values).items():
             path = stored.model_of(name)
-            if isinstance(value, ModelSettings) and value != untouched and new_path(path) != path:
+            if not isinstance(value, ModelSettings):
+                continue
+            if draft := value.hardware.draft_model:
+                value = replace(value, hardware=replace(value.hardware, draft_model=new_path(draft)))
+                self.change_model(path, hardware=value.hardware)
+            if value != untouched and new_path(path) != path:
                 self.change_model(new_path(path), **vars(value))
                 self.change_model(path, **vars(untouched))
 

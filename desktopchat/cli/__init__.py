@@ -6,9 +6,7 @@ import os
 import runpy
 import sys
 
-from desktopchat.cli.arguments import parse
-from desktopchat.cli.terminal import HarmlessOutput
-from desktopchat.core.children import CHILD_FLAG
+from desktopchat.core.children import CHILD_FLAG, start_engine_early
 from desktopchat.core.errors import AppError, Cancelled, explain
 from desktopchat.paths import Folders
 
@@ -20,6 +18,11 @@ def main() -> int:
         del sys.argv[:2]
         runpy.run_module(sys.argv[0], run_name="__main__")
         return 0
+    if sys.argv[1:2] == ["ask"]:
+        start_engine_early(Folders.from_environment().cache)
+    from desktopchat.cli.arguments import parse
+    from desktopchat.cli.terminal import HarmlessOutput
+
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(encoding="utf-8", errors="replace", newline="\n")

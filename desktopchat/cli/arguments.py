@@ -4,7 +4,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from desktopchat import __version__
-from desktopchat.core.settings import HARDWARE_RANGES, SAMPLING_RANGES
+from desktopchat.core.settings import HARDWARE_RANGES, NO_DRAFT, SAMPLING_RANGES
 
 EXPORT_FORMATS = ("json", "markdown", "html", "pdf", "openai", "sharegpt", "tokens")
 _TEMPLATE_HELP = "a bundled template's name, or a Jinja file, in place of the model's own"
@@ -38,6 +38,10 @@ def _path(value: str) -> Path:
     return Path(os.path.abspath(Path(_text(value)).expanduser()))  # noqa: PTH100
 
 
+def _draft_model(value: str) -> str:
+    return NO_DRAFT if value.lower() == NO_DRAFT else str(_path(value))
+
+
 def parse(argv: list[str]) -> argparse.Namespace:
     parser = argparse.ArgumentParser(
         prog="desktopchat",
@@ -63,6 +67,9 @@ def parse(argv: list[str]) -> argparse.Namespace:
     system.add_argument("--system", type=_text, metavar="TEXT")
     system.add_argument("--system-file", type=Path, metavar="FILE")
     ask.add_argument("--gpu-layers", type=layers, metavar="auto|all|N")
+    ask.add_argument(
+        "--draft-model", type=_draft_model, metavar="PATH|none", help="guesses ahead; default: one from the library"
+    )
     for name in ("context", "threads", "max_tokens", "seed", "top_k"):
         ask.add_argument(f"--{name.replace('_', '-')}", type=_number(name, int), metavar="N")
     for name in (

@@ -3,6 +3,7 @@ import signal
 import sys
 from argparse import Namespace
 from dataclasses import fields, replace
+from pathlib import Path
 from typing import Any
 
 from desktopchat.chat.service import ChatService
@@ -15,15 +16,20 @@ from desktopchat.core.events import Checked, Delta, Event, Finished, Loaded, Sta
 from desktopchat.core.files import read_text
 from desktopchat.core.parts import Part, apply_changes
 from desktopchat.core.recording import join
-from desktopchat.core.settings import Hardware, ModelSettings, Options, Sampling
+from desktopchat.core.settings import NO_DRAFT, Hardware, ModelSettings, Options, Sampling
 from desktopchat.core.units import counted
+from desktopchat.library.drafts import describe_draft
+from desktopchat.library.model_file import describe
 from desktopchat.paths import Folders
 from desktopchat.prompt import catalogue
+
+_NO_DRAFTING = "None: "
 
 
 def ask(arguments: Namespace, folders: Folders) -> int:
     text = read_input() if arguments.message == "-" else arguments.message
     with chat_service(folders) as service:
+        service.pool.is_brief = True
         if chat_id := arguments.chat:
             service.open(chat_id)
         else:
@@ -31,6 +37,8 @@ def ask(arguments: Namespace, folders: Folders) -> int:
         options = service.state(chat_id).chat.options
         if not (model := str(arguments.model or options.model or service.settings.preferences.last_model)):
             raise AppError("No model has been chosen: give one with --model.")
+        if arguments.draft_model not in (None, NO_DRAFT):
+            describe_draft(Path(arguments.draft_model), describe(Path(model)))
         changes = _changes(arguments, options, service.settings.for_model(model))
         changes |= {"model": model} if model != options.model else {}
         output = _Output(arguments, is_raw=changes.get("raw", options.raw))
@@ -126,6 +134,9 @@ class _Output:
             return
         if self.loaded.fell_short:
             print(self.loaded.note, file=sys.stderr)
+        drafting = self.loaded.choices.draft_model
+        if self._arguments.draft_model not in (None, NO_DRAFT) and drafting.startswith(_NO_DRAFTING):
+            print(f"There is no draft model: {drafting.removeprefix(_NO_DRAFTING)}", file=sys.stderr)
         if not self._is_raw:
             print_findings(checked)
         elif self._arguments.system or self._arguments.system_file:

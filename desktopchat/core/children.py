@@ -5,14 +5,23 @@ import os
 import signal
 import subprocess
 import sys
+from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 
 CHILD_FLAG = "--child"
 _SET_PARENT_DEATH_SIGNAL = 1
+_ENGINE_DEFAULTS = {
+    # On Linux, huge pages make a context six times quicker to allocate, and a small model a tenth faster.
+    "GLIBC_TUNABLES": "glibc.malloc.hugetlb=1",
+    # NumPy's own threads would only get in the model's way.
+    "OPENBLAS_NUM_THREADS": "1",
+}
+_waiting_engines: dict[Path, subprocess.Popen[bytes]] = {}
 
 
-def start_child(module: str, *arguments: str) -> subprocess.Popen[bytes]:
-    """Runs one of our modules with pipes on its standard input and output."""
+def start_child(module: str, *arguments: str, defaults: Mapping[str, str] | None = None) -> subprocess.Popen[bytes]:
+    """Runs one of our modules with pipes on its standard input and output. The environment wins over `defaults`."""
     # -P keeps the current directory, which may hold anything, off the import path.
     launcher = [sys.executable, "-P", "-m"]
     if getattr(sys, "frozen", False):
@@ -24,11 +33,23 @@ def start_child(module: str, *arguments: str) -> subprocess.Popen[bytes]:
         stdout=subprocess.PIPE,
         stderr=subprocess.DEVNULL,
         # A frozen child then sets up its own library path.
-        env=os.environ | {"PYINSTALLER_RESET_ENVIRONMENT": "1"},
+        env={**(defaults or {}), **os.environ, "PYINSTALLER_RESET_ENVIRONMENT": "1"},
         creationflags=getattr(subprocess, "CREATE_NO_WINDOW", 0),
         # Ctrl+C in a terminal is for the parent to handle.
         start_new_session=True,
     )
+
+
+def start_engine(cache: Path) -> subprocess.Popen[bytes]:
+    return _waiting_engines.pop(cache, None) or start_child(
+        "desktopchat.engine.helper", str(cache), defaults=_ENGINE_DEFAULTS
+    )
+
+
+def start_engine_early(cache: Path) -> None:
+    """From the main thread, so that the first helper starts up while the app does. `start_engine` reports a failure."""
+    with suppress(OSError):
+        _waiting_engines[cache] = start_engine(cache)
 
 
 def end_with_parent() -> None:

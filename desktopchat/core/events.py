@@ -95,8 +95,16 @@ class Loading(_Event, frozen=True):
     fraction: float
 
 
+class Choices(Struct, frozen=True):
+    """What Auto has chosen, and why. Empty for a setting that the user has made."""
+
+    flash_attention: str = ""
+    threads: str = ""
+    draft_model: str = ""
+
+
 class Loaded(_Event, frozen=True):
-    """Comes again whenever the context has grown."""
+    """Comes again whenever any of it has changed."""
 
     path: str
     hardware: Hardware
@@ -110,7 +118,9 @@ class Loaded(_Event, frozen=True):
     fell_short: bool
     gpu_bytes: int
     ram_bytes: int
+    checkpoint_bytes: int
     seconds: float
+    choices: Choices = Choices()
 
 
 class Encoded(_Event, frozen=True):

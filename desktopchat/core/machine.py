@@ -2,6 +2,9 @@
 
 from dataclasses import dataclass
 
+# How many tokens are read at once. Long steps are faster; short ones show progress, and lose less when one is stopped.
+LONG_STEP, SHORT_STEP = 512, 128
+
 
 @dataclass(frozen=True)
 class Gpu:
@@ -11,6 +14,10 @@ class Gpu:
     free: int
     total: int
     integrated: bool = False
+
+    @property
+    def shares_ram(self) -> bool:
+        return self.integrated or self.backend in ("MTL", "Metal")
 
 
 @dataclass(frozen=True)
@@ -36,4 +43,5 @@ class Footprint:
     contexts: tuple[int, ...]
     state: tuple[int, ...]
     compute: tuple[int, ...]
+    # For steps of SHORT_STEP tokens, where the other is for steps of LONG_STEP.
     compute_without_flash: tuple[int, ...]

@@ -28,6 +28,13 @@ class Work(StrEnum):
     UNLOAD = "unload"
 
 
+class DraftChoice(Struct, frozen=True):
+    # Empty where there is none.
+    path: str = ""
+    reason: str = ""
+    needed_bytes: int = 0
+
+
 class Limits(Struct, frozen=True, tag=True):
     """What a helper may take. Sent again whenever it changes."""
 
@@ -38,6 +45,9 @@ class Limits(Struct, frozen=True, tag=True):
     taken_gpu: int = 0
     # Set after the GPU has failed with more.
     most_gpu_layers: int | None = None
+    draft: DraftChoice = DraftChoice()
+    # For a single reply, which is over before a copy of the weights has paid for itself.
+    is_brief: bool = False
 
 
 class Run(Struct, frozen=True, tag=True):

@@ -7,6 +7,7 @@ from desktopchat.core.errors import AppError
 from desktopchat.core.offers import Offer
 
 OWN_TEMPLATE = "Model's own"
+NO_DRAFT = "none"
 MAX_SEED = 2**32 - 2  # The next value means "random" to the engine.
 SAMPLING_RANGES: dict[str, tuple[float, float]] = {
     "temperature": (0, 100),
@@ -70,6 +71,8 @@ class Hardware:
     flash_attention: bool | None = None
     threads: int | None = None
     experts_on_cpu: bool = False
+    # A file, or NO_DRAFT.
+    draft_model: str | None = None
 
     def __post_init__(self) -> None:
         _check_ranges(self, HARDWARE_RANGES)

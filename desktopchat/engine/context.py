@@ -1,34 +1,36 @@
 """A llama.cpp context, and an exact record of the tokens that it holds."""
 
 import ctypes
+import time
 from collections.abc import Sequence
 
 import numpy as np
 from numpy.typing import NDArray
 
 from desktopchat.core.errors import AppError, Cancelled, EngineDied, OutOfMemory
+from desktopchat.core.machine import LONG_STEP, SHORT_STEP
 from desktopchat.core.settings import Hardware
 from desktopchat.core.stopping import StopFlag
 from desktopchat.engine import native
-from desktopchat.engine.devices import default_threads, usable_cpus
+from desktopchat.engine.devices import usable_cpus
 from desktopchat.engine.native import llama
 from desktopchat.engine.state import State
+from desktopchat.engine.threads import Threads
 from desktopchat.engine.weights import Weights
 
 MAX_OUTPUTS = 32
-_BATCH = 512
-# Shorter steps show progress more often, and lose less when one is stopped.
-_CPU_STEP = 128
 _KV_TYPES = {"f16": 1, "q4_0": 2, "q8_0": 8}
 _ABORTED = 2
+_SMALL_MODEL_PARAMETERS = 1_000_000_000
 
 
 def open_handle(weights: Weights, size: int, hardware: Hardware) -> tuple[int, native.Log]:
     parameters = llama.llama_context_default_params()
     parameters.n_ctx = size
-    parameters.n_batch = parameters.n_ubatch = _BATCH
+    # Without flash attention, a step's scores for the whole context must fit in memory.
+    is_narrow = hardware.flash_attention is False and not weights.gpu_layers
+    parameters.n_batch = parameters.n_ubatch = SHORT_STEP if is_narrow else LONG_STEP
     parameters.n_outputs_max = MAX_OUTPUTS
-    parameters.n_threads = parameters.n_threads_batch = hardware.threads or default_threads()
     parameters.type_k = parameters.type_v = _KV_TYPES[hardware.kv_type]
     parameters.flash_attn_type = -1 if hardware.flash_attention is None else int(hardware.flash_attention)
     parameters.swa_full = False
@@ -46,17 +48,21 @@ def common_prefix(first: Sequence[int], second: Sequence[int]) -> int:
 
 
 class Context:
-    def __init__(self, weights: Weights, size: int, hardware: Hardware) -> None:
+    def __init__(self, weights: Weights, size: int, hardware: Hardware, threads: Threads) -> None:
         self._handle, self.log = open_handle(weights, size, hardware)
         self._memory = llama.llama_get_memory(self._handle)
         self._batch = llama.llama_batch_ext_init(self._handle)
         self._row = ctypes.c_float * llama.llama_vocab_n_tokens(llama.llama_model_get_vocab(weights.handle))
-        self.step: int = min(_BATCH if weights.gpu_layers else _CPU_STEP, llama.llama_n_batch(self._handle))
+        is_quick = weights.gpu_layers or llama.llama_model_n_params(weights.handle) < _SMALL_MODEL_PARAMETERS
+        self.step: int = min(LONG_STEP if is_quick else SHORT_STEP, llama.llama_n_batch(self._handle))
         self._window: int = llama.llama_model_n_swa(weights.handle)
         self.stop = StopFlag()
         self.size: int = min(size, llama.llama_n_ctx(self._handle))
-        on_cpu = weights.gpu_layers <= llama.llama_model_n_layer(weights.handle)
-        self.uses_every_core: bool = on_cpu and llama.llama_n_threads(self._handle) >= usable_cpus()
+        self.flash = hardware.flash_attention
+        self._threads = threads
+        self._is_on_cpu = weights.gpu_layers <= llama.llama_model_n_layer(weights.handle)
+        self._cpus = usable_cpus()
+        self.last_step_seconds = 0.0
         self.tokens: list[int] = []
         try:
             # A first decode pages the weights in, and shows whether the model can take a token back.
@@ -72,6 +78,10 @@ class Context:
     @property
     def rewinds_freely(self) -> bool:
         return self.can_truncate and not self._window
+
+    @property
+    def uses_every_core(self) -> bool:
+        return self._is_on_cpu and (self._threads.current(1) >= self._cpus or self._threads.is_busy)
 
     def close(self) -> None:
         llama.llama_batch_ext_free(self._batch)
@@ -99,6 +109,8 @@ class Context:
             position.value += 1
         for index in range(len(tokens) - outputs, len(tokens)):
             llama.llama_batch_ext_set_output_logits(self._batch, index, True)
+        threads, began = self._threads.choose(len(tokens)), time.perf_counter()
+        llama.llama_set_n_threads(self._handle, threads, threads)
         with native.listening() as log:
             status = llama.llama_process(self._handle, llama.LLAMA_PROCESS_TYPE_DECODE, self._batch)
             llama.llama_synchronize(self._handle)
@@ -109,6 +121,8 @@ class Context:
             # A backend that has failed once may stay failed, so this engine is not used again.
             raise EngineDied(f"The engine could not go on (code {status}): {log.reason}.")
         self.tokens += tokens
+        self.last_step_seconds = time.perf_counter() - began
+        self._threads.note(len(tokens), self.last_step_seconds)
 
     def logits(self, index: int = -1) -> NDArray[np.float32]:
         """A view that is valid until the next decode."""

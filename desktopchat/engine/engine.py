@@ -1,11 +1,12 @@
 """The engine's front door. One thread owns an Engine and calls it; events go to `emit`."""
 
+import time
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
 from desktopchat.core.errors import ContextOverflow, ModelError
-from desktopchat.core.events import Emit, Encoded, Previewed, Reading, Request, Surveyed
+from desktopchat.core.events import Emit, Encoded, Event, Previewed, Reading, Request, Started, Surveyed
 from desktopchat.core.parts import text_parts
 from desktopchat.core.pipe import Limits, Work
 from desktopchat.core.stopping import StopFlag
@@ -17,13 +18,15 @@ from desktopchat.engine.generation import Generation, boundaries_of
 from desktopchat.engine.loading import LoadedModel
 from desktopchat.engine.measuring import footprint_of
 from desktopchat.engine.model import open_vocabulary
+from desktopchat.engine.reading import read_prompt
 from desktopchat.engine.saving import SavedContext
-from desktopchat.library.model_file import describe
+from desktopchat.library.model_file import ModelFile, describe, identity_of
 from desktopchat.library.verdicts import Verdicts
 from desktopchat.prompt.fitting import Fitted
 from desktopchat.prompt.sandbox import Sandbox
 from desktopchat.store.context_folders import ContextFolders, digest, is_same_chat
 
+_SECONDS_BETWEEN_REPORTS = 2
 _PLACEHOLDER = "…"
 
 
@@ -31,10 +34,12 @@ class Engine:
     """Holds at most one model, from LOAD to UNLOAD."""
 
     def __init__(self, cache: Path, limits: Limits) -> None:
+        self._cache = cache
         self._limits = limits
         self._contexts = ContextCache(ContextFolders(cache / "contexts"), limits)
         self._verdicts = Verdicts(cache)
         self._sandbox = Sandbox()
+        self._file: ModelFile | None = None
         self._loaded: LoadedModel | None = None
         # The cache key of the request whose tokens the context holds, and what is saved of them.
         self._owner = ""
@@ -47,6 +52,8 @@ class Engine:
     def set_limits(self, limits: Limits) -> None:
         self._limits = limits
         self._contexts.set_limits(limits)
+        if self._loaded:
+            self._loaded.speculation.use(limits.draft)
 
     def run(
         self, work: Work, request: Request | None, emit: Emit, stop: StopFlag, keep_reading: Callable[[], bool]
@@ -55,35 +62,61 @@ class Engine:
             self._unload() if work is Work.UNLOAD else emit(Surveyed(devices.survey()))
         elif work is Work.MEASURE:
             self._sandbox.start()
-            footprint = footprint_of(describe(Path(request.model)), self._verdicts)
+            footprint = footprint_of(self._describe(request), self._verdicts)
             emit(Surveyed(devices.survey(), footprint))
         elif work is Work.LOAD:
             self._load(request, emit, stop)
         elif work in (Work.CHECK, Work.ENCODE):
             self._inspect(request, emit, encode=work is Work.ENCODE)
         else:
-            assert self._loaded
-            emit(self._loaded.report)
-            emit(self._loaded.model.formatter_for(request).report(request.settings))
-            if work is Work.REPLY:
-                self._reply(self._loaded, request, emit, stop)
-            elif work is Work.ASIDE:
-                self._aside(self._loaded, request, emit, stop)
-            elif (fitted := self._preview(self._loaded, request, emit)) and work is Work.READ_AHEAD and keep_reading():
-                self._read_ahead(self._loaded, request, fitted, emit, stop, keep_reading)
+            self._work(work, request, emit, stop, keep_reading)
 
     def catch_up(self, keep_going: Callable[[], bool]) -> None:
         """Saves what the work so far has had no time for."""
         if self._loaded and self._saved:
             self._saved.catch_up(self._loaded.context, keep_going, is_leaving=False)
 
+    def _work(self, work: Work, request: Request, emit: Emit, stop: StopFlag, keep_reading: Callable[[], bool]) -> None:
+        assert self._loaded
+        loaded, reported, looked_at = self._loaded, None, 0.0
+
+        def report_changes() -> None:
+            nonlocal reported, looked_at
+            looked_at = time.monotonic()
+            if (report := loaded.report(request.speculate)) != reported:
+                emit(reported := report)
+
+        def emit_with_changes(event: Event) -> None:
+            if isinstance(event, Started) or time.monotonic() - looked_at > _SECONDS_BETWEEN_REPORTS:
+                report_changes()
+            emit(event)
+
+        report_changes()
+        emit(loaded.model.formatter_for(request).report(request.settings))
+        if work is Work.REPLY:
+            self._reply(loaded, request, emit_with_changes, stop)
+        elif work is Work.ASIDE:
+            self._aside(loaded, replace(request, speculate=False), emit, stop)
+        elif (fitted := self._preview(loaded, request, emit)) and work is Work.READ_AHEAD and keep_reading():
+            self._read_ahead(loaded, request, fitted, emit_with_changes, stop, keep_reading)
+        if work is not Work.PREVIEW:
+            report_changes()
+            loaded.speed.remember()
+
+    def _describe(self, request: Request) -> ModelFile:
+        """A load follows its measuring, and need not read the header again."""
+        path = Path(request.model)
+        if not (self._file and path.is_file() and self._file.identity == identity_of(path)):
+            self._file = describe(path)
+        return self._file
+
     def _load(self, request: Request, emit: Emit, stop: StopFlag) -> None:
-        file = describe(Path(request.model))
+        file = self._describe(request)
         if (footprint := footprint_of(file, self._verdicts)) is None:
             name = Path(request.model).name
             raise ModelError(f"{name} holds only a vocabulary, so it cannot chat.", "not-a-chat-model")
-        self._loaded = LoadedModel(request, file, footprint, self._limits, self._sandbox, emit, stop)
-        emit(self._loaded.report)
+        self._loaded = LoadedModel(request, file, footprint, self._cache, self._limits, self._sandbox, emit, stop)
+        emit(self._loaded.report(request.speculate))
 
     def _unload(self) -> None:
         self._sandbox.close()
@@ -130,24 +163,22 @@ class Engine:
         """Computes as much of a prompt as is already certain."""
         has_text = bool(request.messages[-1].full_text.strip())
         ids = fitted.prompt.ids[: -1 if has_text else fitted.prompt.last_user_text().start]
-        if not ids or not self._make_room(loaded, fitted, emit):
+        if not ids or not self._make_room(loaded, fitted):
             return
         saved, context = self._open_chat(request, ids, stop), loaded.context
 
         def report() -> bool:
-            emit(Reading(len(context.tokens), len(ids)))
+            emit(Reading(len(loaded.context.tokens), len(ids)))
             return keep_reading()
 
         if common_prefix(context.tokens, ids) < len(ids):
             saved.resume(context, ids, len(ids))
             saved.expect(boundaries_of(fitted.prompt), is_sent=False)
-            saved.read(context, ids, report, want_logits=False)
+            read_prompt(loaded, saved, ids, report, want_logits=False)
 
     def _reply(self, loaded: LoadedModel, request: Request, emit: Emit, stop: StopFlag) -> None:
         generation = Generation(loaded, request, emit)
-        while not self._make_room(
-            loaded, fitted := loaded.model.fit(request, loaded.context_sizes(self._limits)), emit
-        ):
+        while not self._make_room(loaded, fitted := loaded.model.fit(request, loaded.context_sizes(self._limits))):
             stop.check()
         generation.run(fitted, lambda ids: self._open_chat(request, ids, stop))
 
@@ -161,11 +192,10 @@ class Engine:
             )
             self._saved.resume(loaded.context, fitted.prompt.ids[:question], question)
 
-    def _make_room(self, loaded: LoadedModel, fitted: Fitted, emit: Emit) -> bool:
+    def _make_room(self, loaded: LoadedModel, fitted: Fitted) -> bool:
         """False if the context could not grow as far as the prompt was fitted for."""
         if fitted.context_size > loaded.context.size:
             loaded.grow(fitted.context_size)
-            emit(loaded.report)
         return fitted.context_size <= loaded.context.size
 
     def _open_chat(self, request: Request, ids: list[int], stop: StopFlag) -> SavedContext:

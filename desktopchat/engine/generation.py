@@ -16,9 +16,9 @@ from desktopchat.core.settings import MAX_SEED
 from desktopchat.core.tokens import Origin, TokenProbabilities, Trace
 from desktopchat.engine.context import Context
 from desktopchat.engine.loading import LoadedModel
+from desktopchat.engine.reading import read_prompt
 from desktopchat.engine.sampler import Sampler
 from desktopchat.engine.saving import Boundaries, SavedContext
-from desktopchat.engine.speculation import PromptLookup
 from desktopchat.prompt.encoding import Prompt, generated_here
 from desktopchat.prompt.fitting import Fitted
 
@@ -62,7 +62,6 @@ class Generation:
                 sampler.accept(token, is_answering)
             self._saved = saved = open_chat(ids := prompt.ids + prefill.ids)
             context, boundaries = self._loaded.context, boundaries_of(prompt)
-            self._interval = _SECONDS_BETWEEN_EVENTS * (_FEWER_EVENTS_WHEN_CROWDED if context.uses_every_core else 1)
             # The last token is always computed: a cache holds no logits.
             cached, matched = saved.resume(context, ids, len(ids) - 1)
             saved.expect(boundaries._replace(message_end=0) if is_aside else boundaries, is_sent=not is_aside)
@@ -84,8 +83,8 @@ class Generation:
             # From here on, the prompt grows into that of any further turn.
             prompt.add(prefill.ids, Origin.EARLIER_REPLY, self._message_id)
             try:
-                self._read(context, ids)
-                with closing(self._tokens(context, sampler)) as tokens:
+                self._read(ids)
+                with closing(self._tokens(self._loaded.context, sampler)) as tokens:
                     stop = self._write_turns(tokens, reply, prompt)
             except Cancelled:
                 stop = Stop(StopReason.CANCELLED)
@@ -96,7 +95,7 @@ class Generation:
                 stop = Stop(StopReason.ERROR, text=str(error))
         self._finish(stop)
         if not is_aside:
-            saved.finish(context)
+            saved.finish(self._loaded.context)
 
     def _prefill(self, prompt: Prompt) -> Trace:
         given, vocabulary = self._request.prefill, self._vocabulary
@@ -117,39 +116,43 @@ class Generation:
         trace = Trace.of(self._vocabulary, prompt.ids, bytes(prompt.origins))
         self._emit(Started(self._message_id, reply, trace, runs_of(prompt.sources), prefill))
 
-    def _read(self, context: Context, ids: list[int]) -> None:
-        start = len(context.tokens)
+    def _read(self, ids: list[int]) -> None:
+        start = len(self._loaded.context.tokens)
 
         def report() -> bool:
-            self._emit(Reading(len(context.tokens) - start, len(ids) - start))
+            self._emit(Reading(max(len(self._loaded.context.tokens) - start, 0), len(ids) - start))
             return True
 
-        self._saved.read(context, ids, report, want_logits=True)
+        read_prompt(self._loaded, self._saved, ids, report, want_logits=True)
 
     def _tokens(self, context: Context, sampler: Sampler) -> Generator[Drawn, None, None]:
         """Yields tokens until the context is full. A draft only saves decodes: every token is drawn as usual."""
         token, probabilities = sampler.draw(context.logits(), self._parser.is_answering)
         yield token, probabilities
-        lookup = PromptLookup([*context.tokens, token]) if self._request.speculate and context.can_truncate else None
+        speculation = self._loaded.speculation if self._request.speculate and context.can_truncate else None
+        if speculation:
+            must_repeat = self._options.sampling.seed is not None or not self._sampling.temperature
+            speculation.begin_reply([*context.tokens, token], must_repeat)
         while (room := context.size - len(context.tokens) - 1) > 0:
             self._saved.keep_up(context)
-            draft = lookup.propose(room - 1) if lookup else []
+            wanted = (self._sampling.max_tokens or room + self._count) - self._count
+            draft = speculation.propose(context, min(room, wanted) - 1) if speculation else []
             context.decode([token, *draft], outputs=1 + len(draft))
             accepted = 0
             try:
                 for guess in [*draft, None]:
                     token, probabilities = sampler.draw(context.logits(accepted), self._parser.is_answering)
                     yield token, probabilities
-                    if lookup:
-                        lookup.add(token)
+                    if speculation:
+                        speculation.add(token, probabilities.probability)
                     if token != guess:
                         break
                     accepted += 1
             finally:
                 if accepted < len(draft):
                     context.truncate(len(context.tokens) - len(draft) + accepted)
-            if lookup:
-                lookup.learn(len(draft), accepted)
+            if speculation:
+                speculation.learn(len(draft), accepted, context.last_step_seconds)
 
     def _write_turns(self, tokens: Iterator[Drawn], reply: Reply, sequence: Prompt) -> Stop:
         stop = self._write_turn(tokens, sequence)
@@ -184,7 +187,8 @@ class Generation:
                 return Stop(StopReason.STOP_TEXT, token if spelling.kind.is_marker else None, text)
             if self._at_limit():
                 return Stop(StopReason.LENGTH)
-            if now - self._last_event_at >= self._interval:
+            spacing = _FEWER_EVENTS_WHEN_CROWDED if self._loaded.context.uses_every_core else 1
+            if now - self._last_event_at >= _SECONDS_BETWEEN_EVENTS * spacing:
                 self._last_event_at = now
                 self._send()
         return Stop(StopReason.CONTEXT)

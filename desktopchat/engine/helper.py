@@ -1,5 +1,6 @@
 """The process that holds one model. Its main thread only listens, so a stop or the app's end is always heard."""
 
+import gc
 import os
 import sys
 import threading
@@ -56,6 +57,9 @@ class Helper:
 
     def serve(self) -> None:
         limits = Limits(0, 0)
+        # The first job tries again, and reports the failure.
+        with suppress(AppError):
+            self._engine = self._start_engine(limits)
         while True:
             with self._changed:
                 is_idle = not self._changed.wait_for(lambda: self._waiting, _IDLE_SECONDS_BEFORE_SAVING)
@@ -86,6 +90,9 @@ class Helper:
             from desktopchat.engine.engine import Engine
 
             native.start()
+            # Starting makes little garbage, and what it made is there to stay.
+            gc.freeze()
+            gc.enable()
         except (ImportError, OSError, RuntimeError) as error:
             raise EngineDied(f"The engine cannot be started: {str(error).rstrip('.')}.") from error
         native.on_abort(lambda message: self._report(Aborting(message)))
@@ -124,6 +131,7 @@ class Helper:
 
 
 def main() -> None:
+    gc.disable()
     end_with_parent()
     # Whatever a driver prints must not land among the reports.
     reports = os.fdopen(os.dup(1), "wb")

@@ -1,20 +1,25 @@
 """Puts a model on the hardware, asking for less each time that fails."""
 
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
 
+import msgspec
 import psutil
 
 from desktopchat.core.errors import AppError, EngineDied, ModelError, OutOfMemory
-from desktopchat.core.events import Emit, Loaded, Loading, Request
-from desktopchat.core.machine import Footprint, Machine
+from desktopchat.core.events import Choices, Emit, Loaded, Loading, Request
+from desktopchat.core.machine import Footprint
 from desktopchat.core.pipe import Limits
-from desktopchat.core.settings import Hardware
 from desktopchat.core.stopping import StopFlag
 from desktopchat.core.units import format_bytes
 from desktopchat.engine import devices, native
 from desktopchat.engine.context import Context
 from desktopchat.engine.model import Model
+from desktopchat.engine.speculation import Speculation
+from desktopchat.engine.speed import Speed
 from desktopchat.engine.weights import Weights
 from desktopchat.library import placement
 from desktopchat.library.model_file import ModelFile
@@ -25,6 +30,8 @@ _SHORTEST_RETRY = 1024
 
 class LoadedModel:
     weights: Weights
+    model: Model
+    speed: Speed
     context: Context
 
     def __init__(
@@ -32,6 +39,7 @@ class LoadedModel:
         request: Request,
         file: ModelFile,
         footprint: Footprint,
+        cache: Path,
         limits: Limits,
         sandbox: Sandbox,
         emit: Emit,
@@ -41,12 +49,23 @@ class LoadedModel:
         if hardware.kv_type != "f16" and hardware.flash_attention is False:
             raise AppError("A quantised KV cache needs flash attention: turn that on, or use f16.")
         self._path, self._file, self._footprint, self._hardware = request.model, file, footprint, hardware
-        self._machine, self._taken_gpu = devices.survey(), limits.taken_gpu
+        self._cache, self._machine, self._taken_gpu = cache, devices.survey(), limits.taken_gpu
+        self._sandbox, self._may_copy = sandbox, not limits.is_brief
         self._shortfall = self._allocate(limits.most_gpu_layers, emit, stop)
         self._longest = self.context.size if hardware.context or self._shortfall else file.trained_context
-        self.model = Model(file, self.weights, sandbox)
+        self.speculation = Speculation(file, self.speed, hardware.device)
+        self.speculation.use(limits.draft)
         self._seconds = time.perf_counter() - began
-        self.report = self._describe()
+        self._report = self._describe()
+
+    def report(self, speculates: bool) -> Loaded:
+        drafting = self.speculation.explain()
+        if not self.context.can_truncate:
+            drafting = "None: this kind of model cannot take a wrong guess back."
+        elif not speculates:
+            drafting = "None: guessing ahead is off in the preferences."
+        choices = Choices(self.speed.explain_flash(), self.speed.explain_threads(), drafting)
+        return msgspec.structs.replace(self._report, choices=choices)
 
     @property
     def fingerprint(self) -> str:
@@ -61,7 +80,8 @@ class LoadedModel:
         sizes = [self.context.size]
         while sizes[-1] < self._longest:
             plan = self._estimate(min(sizes[-1] * 2, self._longest))
-            if plan.gpu.total > max(gpu_room, 0) or plan.ram.total > ram_room:
+            needed_ram = placement.ram_needed(plan, self._machine, self._hardware.device)
+            if plan.gpu.total > max(gpu_room, 0) or needed_ram > ram_room:
                 break
             sizes.append(plan.context)
         return sizes
@@ -76,7 +96,7 @@ class LoadedModel:
                 state = self.context.state.whole() if tokens else None
             # First, so that the two never need memory at once.
             self.context.close()
-            self.context = self._open_first_of(size, before)
+            self.context = self._open_first_of((size, self.context.flash), (before, self.context.flash))
             if state is not None and self.fingerprint == fingerprint:
                 try:
                     self.context.state.set_whole(state)
@@ -85,20 +105,29 @@ class LoadedModel:
                     self.context.clear()
         if self.context.size < size:
             self._longest = max(self.context.size, size // 2)
-        self.report = self._describe()
+        self._report = self._describe()
+
+    def reopen(self, flash: bool | None) -> None:
+        """With an empty context."""
+        self.context.close()
+        self.context = self._open_first_of((self.context.size, flash), (self.context.size, self.context.flash))
 
     def close(self) -> None:
+        self.speculation.close()
         self.context.close()
         self.weights.close()
 
     def _estimate(self, size: int) -> placement.Plan:
         return placement.estimate(self._file, self._footprint, self._hardware, self.weights.gpu_layers, size)
 
-    def _open_first_of(self, *sizes: int) -> Context:
-        for size in sizes:
+    def _open_first_of(self, *choices: tuple[int, bool | None]) -> Context:
+        for size, flash in choices:
             with suppress(OutOfMemory):
-                return Context(self.weights, size, self._hardware)
-        raise EngineDied("The engine ran out of memory while it made its context longer.")
+                return self._open(size, flash)
+        raise EngineDied("The engine ran out of memory while it made a new context.")
+
+    def _open(self, size: int, flash: bool | None) -> Context:
+        return Context(self.weights, size, replace(self._hardware, flash_attention=flash), self.speed.threads)
 
     def _allocate(self, most_layers: int | None, emit: Emit, stop: StopFlag) -> str:
         """Says why the model got less than was planned, if it did."""
@@ -115,7 +144,7 @@ class LoadedModel:
             layers, failure = most_layers, "The engine failed more than once on the GPU."
         while True:
             try:
-                self.weights, self.context = _attempt(file, hardware, machine, layers, size, emit, stop)
+                self._attempt(layers, size, emit, stop)
                 return failure and f"{failure} It now runs with {layers} GPU layers and a context of {size:,}."
             except (ModelError, OutOfMemory) as error:
                 failure = failure or str(error)
@@ -126,12 +155,41 @@ class LoadedModel:
                 else:
                     raise
 
+    def _attempt(self, layers: int, size: int, emit: Emit, stop: StopFlag) -> None:
+        file, hardware, machine, shown = self._file, self._hardware, self._machine, 0.0
+
+        def keep_going(fraction: float) -> bool:
+            nonlocal shown
+            if fraction - shown >= 0.02:
+                emit(Loading(shown := fraction))
+            return not stop.is_set()
+
+        stop.check()
+        gpus = machine.usable_gpus(hardware.device) if layers else []
+        self.weights = Weights(file, gpus, layers, hardware.experts_on_cpu, keep_going, self._may_copy)
+        try:
+            stop.check()
+            self.speed = Speed(self._cache, file, self._footprint, hardware, machine, self.weights.gpu_layers)
+            # Making a context is mostly clearing memory, during which Python is free to read the vocabulary.
+            with ThreadPoolExecutor(1) as other_thread:
+                model = other_thread.submit(Model, file, self.weights, self._sandbox)
+                self.context = self._open(size, self.speed.flash_for_writing)
+            self.model = model.result()
+        except BaseException:
+            self.weights.close()
+            raise
+
     def _describe(self) -> Loaded:
         hardware, machine, note, weights = self._hardware, self._machine, self._shortfall, self.weights
         lacks_gpu = not machine.gpus and hardware.gpu_layers not in ("auto", 0)
         if not machine.gpus:
             lead = f"0 layers are offloaded, not {hardware.gpu_layers}" if lacks_gpu else "Running on the CPU"
             note = f"{note} {lead}: {machine.no_gpu_reason}.".strip()
+        plan = self._estimate(self.context.size)
+        needed, room = placement.ram_needed(plan, machine, hardware.device), placement.ram_room(machine)
+        if needed > room:
+            note = f"{note} It needs {format_bytes(needed)} of memory, more than the {format_bytes(room)} that this "
+            note = f"{note}machine can spare, so it may be very slow.".strip()
         gpu_bytes, ram_bytes = map(sum, zip(weights.log.buffers(), self.context.log.buffers(), strict=True))
         return Loaded(
             path=self._path,
@@ -142,30 +200,9 @@ class LoadedModel:
             context_size=self.context.size,
             sampling=self._file.sampling,
             note=note,
-            fell_short=bool(self._shortfall) or lacks_gpu,
+            fell_short=bool(self._shortfall) or lacks_gpu or needed > room,
             gpu_bytes=gpu_bytes,
             ram_bytes=ram_bytes,
+            checkpoint_bytes=plan.checkpoints,
             seconds=self._seconds,
         )
-
-
-def _attempt(
-    file: ModelFile, hardware: Hardware, machine: Machine, layers: int, size: int, emit: Emit, stop: StopFlag
-) -> tuple[Weights, Context]:
-    shown = 0.0
-
-    def keep_going(fraction: float) -> bool:
-        nonlocal shown
-        if fraction - shown >= 0.02:
-            emit(Loading(shown := fraction))
-        return not stop.is_set()
-
-    stop.check()
-    gpus = machine.usable_gpus(hardware.device) if layers else []
-    weights = Weights(file, gpus, layers, hardware.experts_on_cpu, keep_going)
-    try:
-        stop.check()
-        return weights, Context(weights, size, hardware)
-    except BaseException:
-        weights.close()
-        raise

@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from functools import cache
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 # The binding fails at import if one of these names a toolkit that has been removed.
@@ -17,6 +18,9 @@ for _variable in ("CUDA_PATH", "HIP_PATH"):
         del os.environ[_variable]
 # Without this, an abort first attaches a debugger to print a backtrace.
 os.environ.setdefault("GGML_NO_BACKTRACE", "1")
+
+# Only the binding's C interface is used. Its package would also import its own chat layer, which is slow to do.
+sys.modules.setdefault("llama_cpp.llama", ModuleType("llama_cpp.llama"))
 
 import llama_cpp  # noqa: E402
 

@@ -128,6 +128,18 @@ class SavedContext:
             self._settle()
             self._checkpoint_unless_near(context)
 
+    def has_room(self, more_bytes: int) -> bool:
+        return self._cache.has_room(self.folder, self._bytes(), more_bytes)
+
+    def save_whole(self, context: Context) -> bool:
+        """False unless `resume` could then give these tokens to an empty context."""
+        self.catch_up(context, lambda: not context.stop.is_set(), is_leaving=True)
+        context.stop.check()
+        kept, length = self._pieces & (self._cache.pieces_in(self.folder) | self._recent.keys()), len(context.tokens)
+        has_cells = not context.state.has_cells or sum(piece.end for piece in pieces.chain(kept, 0)[-1:]) >= length
+        latest = max(pieces.nearest(pieces.checkpoints(kept, context.state.window), [length]), default=0)
+        return has_cells and (not context.state.has_checkpoints or length - latest <= _NEAR_TOKENS)
+
     def _read(self, piece: Piece) -> Content:
         try:
             return self._recent.get(piece) or self._cache.get(self.folder, piece)
@@ -148,7 +160,7 @@ class SavedContext:
 
     def _put(self, piece: Piece, content: Content) -> None:
         self._pieces.discard(piece)
-        if self._cache.has_room(self.folder, self._bytes(), piece.size):
+        if self.has_room(piece.size):
             self._cache.put(self.folder, piece, content, self._bytes())
         self._pieces.add(piece)
 
@@ -164,8 +176,7 @@ class SavedContext:
             # A piece that a prompt parts from is written again, so pieces end where that is likely.
             ends = (*self._boundaries, *(piece.start for piece in pieces.of_kind(self._pieces, Kind.CELLS)))
             end = min(start + _PIECE_TOKENS, len(context.tokens), *(end for end in ends if end > start))
-            has_room = self._cache.has_room(self.folder, self._bytes(), int(self._bytes_a_token * (end - start)) + 1)
-            if not (has_room and may_save()):
+            if not (self.has_room(int(self._bytes_a_token * (end - start)) + 1) and may_save()):
                 return
             try:
                 piece, content = _piece_of(context, Kind.CELLS, start, end, context.state.cells(start, end))

@@ -14,7 +14,7 @@ from desktopchat.engine import devices, native
 from desktopchat.engine.native import llama
 from desktopchat.library.model_file import EXPERT_TENSORS, ModelFile, parts_of
 
-# A copy runs about 2% faster than a mapped file, but a large one is slow to make and cannot be paged out for free.
+# A copy runs about 5% faster than a mapped file, but a large one is slow to make and cannot be paged out for free.
 _LARGEST_COPIED = 1_000_000_000
 _NOT_THE_FILES_FAULT = re.compile(r"failed to open|read error|mmap failed|backend", re.IGNORECASE)
 
@@ -31,13 +31,15 @@ class Weights:
         gpu_layers: int = 0,
         experts_on_cpu: bool = False,
         keep_going: Callable[[float], bool] = lambda _fraction: True,
+        may_copy: bool = True,
         **options: Any,
     ) -> None:
         """`keep_going` is told the progress, and cancels the load by returning False."""
         native.start()
         parameters = llama.llama_model_default_params()
         parameters.n_gpu_layers = gpu_layers
-        self._mapped = {part: part.stat() for part in parts_of(Path(file.path)) if file.size > _LARGEST_COPIED}
+        is_copied = may_copy and file.size <= _LARGEST_COPIED
+        self._mapped = {part: part.stat() for part in parts_of(Path(file.path)) if not is_copied}
         if not self._mapped:
             parameters.load_mode = llama.LLAMA_LOAD_MODE_NONE
         for name, value in options.items():

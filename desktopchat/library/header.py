@@ -3,6 +3,7 @@
 import math
 import os
 import struct
+import zlib
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Any, NamedTuple
@@ -32,6 +33,7 @@ _MAX_STRING_BYTES = 64 << 20
 _MAX_NAME_BYTES = 65_535
 _MAX_DIMENSIONS = 4
 _LEAST_STRING_BYTES, _LEAST_TENSOR_BYTES = 8, 24
+_SAMPLE_START, _SAMPLE_LENGTH = 2048, 64
 _CHUNK = 1 << 18
 # Values per block and bytes per block, by ggml type.
 _BLOCKS = {
@@ -47,6 +49,8 @@ class Array(NamedTuple):
     """An array that was skipped."""
 
     length: int
+    # A checksum of a few of its strings, past the markers at its start, which fine-tunes rename.
+    sample: int = 0
 
 
 @dataclass(frozen=True)
@@ -159,8 +163,12 @@ class _Reader:
                 self._skip(length * _SCALARS[code].size)
                 return Array(length)
             if code == _STRING:
-                self._skip_strings(length)
-                return Array(length)
+                sampled = min(length, _SAMPLE_LENGTH)
+                before = min(length - sampled, _SAMPLE_START)
+                self._skip_strings(before)
+                sample = zlib.crc32("\0".join(self._string() for _ in range(sampled)).encode())
+                self._skip_strings(length - before - sampled)
+                return Array(length, sample)
         raise self._damaged(f"its header has a value of unknown type {code}")
 
     def _skip_strings(self, count: int) -> None:

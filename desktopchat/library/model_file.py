@@ -53,7 +53,14 @@ class ModelFile:
     expert_bytes: tuple[int, ...]
     input_bytes: int
     output_bytes: int
-    output_is_input: bool
+    # Of the input, what also serves as the output, and so is copied to a GPU.
+    tied_bytes: int
+    # A head's size, and how many heads share a key. Usual values where the file does not say.
+    head_size: int
+    heads_a_key: int
+    sliding_window: int
+    vocabulary_size: int
+    vocabulary_sample: int
     adds_space_prefix: bool
     lacks_pre_tokenizer: bool
     # The pre-tokenizer that the file should have named, if that is certain.
@@ -126,6 +133,8 @@ def describe(path: Path) -> ModelFile:
     input_bytes = sum(size for name, size in tensors.items() if "token_embd" in name)
     tokenizer = header.text("tokenizer.ggml.model")
     lacks_pre_tokenizer = tokenizer == "gpt2" and not header.text("tokenizer.ggml.pre")
+    heads, key_heads = (header.integer(f"{architecture}.attention.head_count{each}") for each in ("", "_kv"))
+    width, vocabulary = header.integer(f"{architecture}.embedding_length"), header.values["tokenizer.ggml.tokens"]
     return ModelFile(
         path=str(parts[0]),
         identity=identity,
@@ -143,7 +152,12 @@ def describe(path: Path) -> ModelFile:
         expert_bytes=experts,
         input_bytes=input_bytes,
         output_bytes=sum(tensors.values()) - sum(layers) - input_bytes,
-        output_is_input="output.weight" not in tensors,
+        tied_bytes=0 if "output.weight" in tensors else tensors.get("token_embd.weight", 0),
+        head_size=max(header.integer(f"{architecture}.attention.key_length") or (width // heads if heads else 128), 16),
+        heads_a_key=max(heads // key_heads if key_heads else 4, 1),
+        sliding_window=header.integer(f"{architecture}.attention.sliding_window"),
+        vocabulary_size=vocabulary.length,
+        vocabulary_sample=vocabulary.sample,
         adds_space_prefix=bool(header.values.get("tokenizer.ggml.add_space_prefix", tokenizer == "llama")),
         lacks_pre_tokenizer=lacks_pre_tokenizer,
         pre_tokenizer_repair=_known_pre_tokenizer(header, architecture) if lacks_pre_tokenizer else "",

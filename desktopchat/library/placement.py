@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from enum import StrEnum
 
 from desktopchat.core.events import Loaded
-from desktopchat.core.machine import Footprint, Machine
+from desktopchat.core.machine import LONG_STEP, SHORT_STEP, Footprint, Machine
 from desktopchat.core.settings import Hardware
 from desktopchat.library.model_file import ModelFile
 
@@ -18,6 +18,8 @@ _GPU_MARGIN = 600_000_000
 _RAM_SHARE = 0.75
 # Python, the vocabulary and the template's sandbox.
 _HELPER_BYTES = 200_000_000
+# What the latest checkpoints hold in memory, against the part of a context that does not grow with it.
+_CHECKPOINT_COPIES = 2
 _KV_SHARE = {"f16": 1, "q8_0": 34 / 64, "q4_0": 18 / 64}
 
 
@@ -44,6 +46,7 @@ class Plan:
     context: int
     gpu: Need
     ram: Need
+    checkpoints: int = 0
 
 
 def layer_count(model: ModelFile) -> int:
@@ -66,29 +69,40 @@ def rough_need(size: int) -> float:
 
 def fit_of_download(size: int, machine: Machine) -> Fit:
     needed = rough_need(size)
-    if needed <= gpu_room(machine):
+    if needed <= gpu_room(machine) and not (shares_ram(machine) and needed > ram_room(machine)):
         return Fit.GPU
     return Fit.RAM if needed <= ram_room(machine) else Fit.NONE
 
 
+def state_bytes(footprint: Footprint, tokens: int, kv_type: str = "f16") -> int:
+    return int(_interpolate(footprint.contexts, footprint.state, tokens) * _KV_SHARE[kv_type])
+
+
+def ram_needed(plan: Plan, machine: Machine, device: str | None = None) -> int:
+    """Everything that comes out of RAM. On a Mac or an integrated GPU, what is on the GPU does too."""
+    return _HELPER_BYTES + plan.ram.total + plan.checkpoints + plan.gpu.total * shares_ram(machine, device)
+
+
 def estimate(model: ModelFile, footprint: Footprint, hardware: Hardware, gpu_layers: int, context: int) -> Plan:
-    state = int(_interpolate(footprint.contexts, footprint.state, context) * _KV_SHARE[hardware.kv_type])
-    computes = footprint.compute_without_flash if hardware.flash_attention is False else footprint.compute
-    compute = _interpolate(footprint.contexts, computes, context)
+    state = state_bytes(footprint, context, hardware.kv_type)
+    compute = _compute_bytes(footprint, hardware, gpu_layers, context)
+    growth = (footprint.state[-1] - footprint.state[-2]) / (footprint.contexts[-1] - footprint.contexts[-2])
+    fixed = max(footprint.state[-1] - growth * footprint.contexts[-1], 0) * _KV_SHARE[hardware.kv_type]
+    checkpoints = int(min(fixed, state) * _CHECKPOINT_COPIES)
     weights = sum(model.layer_bytes) + model.input_bytes + model.output_bytes
     if not gpu_layers:
-        return Plan(0, context, Need(), Need(weights, state, compute))
+        return Plan(0, context, Need(), Need(weights, state, compute), checkpoints)
     # The output layer goes first, then the repeating layers from the last. The input layer never does.
     first = layer_count(model) - gpu_layers
     moved = sum(model.layer_bytes[first:]) + model.output_bytes
     moved -= sum(model.expert_bytes[first:]) if hardware.experts_on_cpu else 0
-    copied = model.input_bytes if model.output_is_input else 0
     gpu_state = state * (gpu_layers - 1) // len(model.layer_bytes)
     return Plan(
         gpu_layers,
         context,
-        Need(moved + copied, gpu_state, compute),
+        Need(moved + model.tied_bytes, gpu_state, compute),
         Need(weights - moved, state - gpu_state, compute // 2),
+        checkpoints,
     )
 
 
@@ -109,13 +123,15 @@ def plan(model: ModelFile, footprint: Footprint, hardware: Hardware, machine: Ma
         return next(filter(fits_gpu, options), options[-1])
 
     options = [best_for(context) for context in contexts]
-    fitting = [option for option in options if fits_gpu(option) and option.ram.total <= ram_room(machine)]
+    room = ram_room(machine)
+    fitting = [each for each in options if fits_gpu(each) and ram_needed(each, machine, hardware.device) <= room]
     roomy = [option for option in fitting if option.context >= _SHORTEST_FOR_GPU] or fitting
     return max(roomy, key=lambda option: (option.gpu_layers, option.context), default=options[-1])
 
 
 def taken_ram(models: Sequence[Loaded], machine: Machine | None) -> int:
-    return sum(_ram_for(model.ram_bytes, model.gpu_bytes, machine) for model in models)
+    shared = sum(model.gpu_bytes for model in models if machine and shares_ram(machine, model.hardware.device))
+    return shared + sum(_HELPER_BYTES + model.ram_bytes + model.checkpoint_bytes for model in models)
 
 
 def without(machine: Machine, models: Sequence[Loaded]) -> Machine:
@@ -131,15 +147,22 @@ def without(machine: Machine, models: Sequence[Loaded]) -> Machine:
 
 def fits_beside(wanted: Plan, models: Sequence[Loaded], empty: Machine, hardware: Hardware) -> bool:
     """`empty` is the machine with nothing loaded."""
-    ram = _ram_for(wanted.ram.total, wanted.gpu.total, empty) + taken_ram(models, empty)
+    ram = ram_needed(wanted, empty, hardware.device) + taken_ram(models, empty)
     gpu = wanted.gpu.total and wanted.gpu.total + sum(model.gpu_bytes for model in models)
     return ram <= min(ram_room(empty), empty.free_ram) and gpu <= gpu_room(empty, hardware.device)
 
 
-def _ram_for(ram_bytes: int, gpu_bytes: int, machine: Machine | None) -> int:
-    gpus = machine.usable_gpus() if machine else []
-    shares_ram = any(gpu.integrated or gpu.backend in ("MTL", "Metal") for gpu in gpus)
-    return _HELPER_BYTES + ram_bytes + gpu_bytes * shares_ram
+def shares_ram(machine: Machine, device: str | None = None) -> bool:
+    return any(gpu.shares_ram for gpu in machine.usable_gpus(device))
+
+
+def _compute_bytes(footprint: Footprint, hardware: Hardware, gpu_layers: int, context: int) -> int:
+    with_flash = _interpolate(footprint.contexts, footprint.compute, context)
+    unfused = _interpolate(footprint.contexts, footprint.compute_without_flash, context)
+    if hardware.flash_attention is False:
+        return unfused * (LONG_STEP // SHORT_STEP if gpu_layers else 1)
+    may_be_either = hardware.flash_attention is None and hardware.kv_type == "f16" and not gpu_layers
+    return max(with_flash, unfused) if may_be_either else with_flash
 
 
 def _interpolate(sizes: Sequence[int], values: Sequence[int], size: int) -> int:

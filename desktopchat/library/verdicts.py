@@ -8,7 +8,7 @@ from pathlib import Path
 import msgspec
 
 from desktopchat import __version__
-from desktopchat.core.machine import Footprint
+from desktopchat.core.machine import SHORT_STEP, Footprint
 from desktopchat.library.model_file import ModelFile
 
 
@@ -35,4 +35,4 @@ class Verdicts:
             self._path(file).write_bytes(msgspec.json.encode(verdict))
 
     def _path(self, file: ModelFile) -> Path:
-        return self._folder / hashlib.sha256(ascii((__version__, file.identity)).encode()).hexdigest()[:32]
+        return self._folder / hashlib.sha256(ascii((__version__, SHORT_STEP, file.identity)).encode()).hexdigest()[:32]

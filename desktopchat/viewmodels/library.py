@@ -78,6 +78,7 @@ class Library(QObject):
         def show(entries: list["Entry"]) -> None:
             if scan == self._scans and entries != self.entries:
                 self.entries = entries
+                self._pool.find_drafts()
                 self.entries_changed.emit()
 
         self._tasks.run(list_entries, show)

@@ -9,14 +9,12 @@ import pytest
 from desktopchat.core.chat import StopReason
 from desktopchat.core.errors import ContextOverflow, OutOfMemory
 from desktopchat.core.events import Delta, Reading
-from desktopchat.core.settings import Hardware, Sampling
+from desktopchat.core.settings import Hardware
 from desktopchat.core.stopping import StopFlag
 from desktopchat.engine import generation
 from desktopchat.engine.context import Context
-from desktopchat.engine.speculation import PromptLookup
 from desktopchat.prompt import catalogue
 from tests.support.contexts import KINDS, SHORT, assert_agree, computed, words
-from tests.support.driver import GREEDY
 from tests.support.processes import wait_for
 
 
@@ -181,28 +179,3 @@ def test_a_huge_declared_context_gets_a_default_that_fits(driver, models):
 def test_a_context_that_cannot_fit_is_refused_before_it_is_allocated(driver, smollm):
     with pytest.raises(OutOfMemory, match="choose a shorter one"):
         driver.ask(smollm, hardware=Hardware(context=2**24))
-
-
-@pytest.mark.parametrize("kind", ["attention", "sliding"])
-def test_speculation_changes_no_token(driver, models, kind, monkeypatch):
-    outcomes, learn = [], PromptLookup.learn
-    monkeypatch.setattr(PromptLookup, "learn", lambda self, *counts: outcomes.append(counts) or learn(self, *counts))
-    model, sampling = models.random(kind), Sampling(temperature=0.8, top_k=2, max_tokens=150, seed=3)
-    chat = driver.chat(model, sampling, raw=True, grammar='root ::= (" one two" (" three" | " four")){60}')
-    speculated = driver.send(chat, words(20))
-    assert any(accepted for _, accepted in outcomes)
-    assert any(accepted < proposed for proposed, accepted in outcomes)
-    outcomes.clear()
-    assert (speculated.reply.token_ids, outcomes) == (driver.cold(chat).reply.token_ids, [])
-    chat.change(grammar="", sampling=SHORT)
-    assert_agree(driver.send(chat, " and"), driver.cold(chat))
-
-
-def test_speculation_saves_decodes_when_text_is_repeated(driver, smollm, monkeypatch):
-    decodes, decode = [], Context.decode
-    monkeypatch.setattr(Context, "decode", lambda self, *a, **k: decodes.append(1) or decode(self, *a, **k))
-    text = "The quick brown fox jumps over the lazy dog, and then it naps beside the old red barn until dusk. "
-    chat = driver.chat(smollm, GREEDY, raw=True)
-    result = driver.send(chat, text * 5 + "The quick")
-    assert len(decodes) < len(result.reply.token_ids) / 3
-    assert result.message.content == driver.cold(chat).message.content

@@ -227,7 +227,12 @@ def test_a_grammar_shapes_the_reply(driver, smollm):
         "maybe",
         "never",
     )
-    as_json = driver.ask(smollm, "Give France's capital as JSON.", grammar=(RESOURCES / "json.gbnf").read_text())
+    as_json = driver.ask(
+        smollm,
+        "Give France's capital as JSON.",
+        sampling=Sampling(temperature=0, max_tokens=400),
+        grammar=(RESOURCES / "json.gbnf").read_text(),
+    )
     assert isinstance(json.loads(as_json.message.content), dict | list)
 
 

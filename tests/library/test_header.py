@@ -10,7 +10,7 @@ import pytest
 
 from desktopchat.core.errors import ModelError
 from desktopchat.library import header
-from desktopchat.library.header import Array, read_header
+from desktopchat.library.header import read_header
 
 WEIGHTS = b"\xab" * 4096
 
@@ -50,7 +50,7 @@ def test_the_header_is_read_and_none_of_the_weights(model, monkeypatch, chunk, m
     monkeypatch.setattr(header, "_CHUNK", chunk)
     watch_reads(monkeypatch, positions.append, most)
     found = read_header(model)
-    assert (found.text("general.name"), found.values["tokenizer.ggml.tokens"]) == ("Café", Array(3000))
+    assert (found.text("general.name"), found.values["tokenizer.ggml.tokens"].length) == ("Café", 3000)
     assert (found.tensor_bytes, found.parameters) == ({"first": 4096, "second": 4096}, 2048)
     assert max(positions) <= weights_start
 

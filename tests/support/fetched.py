@@ -53,14 +53,16 @@ def real_templates():
     return {path.stem: path.read_text("utf-8") for path in sorted(folder.glob("*.jinja"))}
 
 
-def smollm():
+def smollm(size="135M"):
     """The real model, through the app's own downloader and converter. It is made again when either changes."""
     library = Path(sys.modules[Download.__module__].__file__).parent
     digest = hashlib.sha256(b"".join((library / name).read_bytes() for name in ("convert.py", "download.py")))
     models = CACHE / f"smollm-{digest.hexdigest()[:12]}"
-    if converted := next(models.glob("*/*/*.gguf"), None):
+    if converted := next(models.glob(f"*/*-{size}-*/*.gguf"), None):
         return converted
     for stale in set(CACHE.glob("smollm-*")) - {models}:
         shutil.rmtree(stale)
     hub = Hub(CACHE / "no-token")
-    return Download(hub.repository(SMOLLM).offers[0], models).run(hub, lambda progress: None, StopFlag())
+    return Download(hub.repository(SMOLLM.replace("135M", size)).offers[0], models).run(
+        hub, lambda progress: None, StopFlag()
+    )

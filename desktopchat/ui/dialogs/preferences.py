@@ -22,7 +22,7 @@ class PreferencesDialog(QDialog):
         preferences, change = services.settings.preferences, services.settings.change
         self.read_ahead, self.speculate = (
             self._switch("Read ahead", "read_ahead"),
-            self._switch("Speed up repeated text", "speculate"),
+            self._switch("Guess ahead", "speculate"),
         )
         self.model_titles = self._switch("Let the model name new chats", "model_titles")
         ctrl_enter = QKeySequence("Ctrl+Enter").toString(QKeySequence.SequenceFormat.NativeText)
@@ -43,11 +43,11 @@ class PreferencesDialog(QDialog):
             self.read_ahead,
             _note("The model reads while you type, so the reply starts at once. Turn it off to save battery."),
             self.speculate,
-            _note("Guesses ahead from text that is already in the chat. The model still chooses every word."),
+            _note("Guesses come from the chat, or from a smaller model. Yours still chooses every word."),
             row(label("Saved contexts", "heading"), margins=(0, 12, 0, 0)),
             _note("What the model has read of each chat is kept, so it never has to read it again."),
-            row(label("In memory, at most (MB)"), None, self.memory),
             row(label("On disk, at most (MB)"), None, self.disk),
+            row(label("In memory, for what the disk cannot take (MB)"), None, self.memory),
             row(self.usage, None, Button("Clear", self._clear)),
             None,
             margins=(20, 20, 20, 0),

@@ -4,9 +4,10 @@ from typing import Any
 from PySide6.QtCore import QSignalBlocker, Signal
 from PySide6.QtWidgets import QCheckBox
 
-from desktopchat.core.settings import HARDWARE_RANGES, Hardware
+from desktopchat.core.events import Choices
+from desktopchat.core.settings import HARDWARE_RANGES, NO_DRAFT, Hardware
 from desktopchat.core.units import format_bytes
-from desktopchat.library import placement
+from desktopchat.library import drafts, placement
 from desktopchat.ui.fields import Choice, Number, Slider
 from desktopchat.ui.panel.section import Section, field_row
 from desktopchat.ui.widgets import Button, label, restyle, row, show_text
@@ -32,7 +33,10 @@ class HardwareSection(Section):
         self.threads = Number("Threads", *HARDWARE_RANGES["threads"], unset="Auto")
         self.kv_type = Choice("KV cache type", [(name, name) for name in ("f16", "q8_0", "q4_0")])
         self.flash = Choice("Flash attention", [("Auto", None), ("On", True), ("Off", False)])
-        for choice in (self.layer_mode, self.kv_type, self.flash):
+        self.draft = Choice("Draft model")
+        self.draft.setToolTip("A smaller model guesses ahead. This one still chooses every word.")
+        self.flash_reason, self.threads_reason, self.draft_reason = (label(look="caption", wrap=True) for _ in range(3))
+        for choice in (self.layer_mode, self.kv_type, self.flash, self.draft):
             choice.setFixedWidth(self.threads.sizeHint().width())
         self.experts = QCheckBox("Keep MoE experts on the CPU")
         self.unload = Button("Unload model", lambda: self.services.library.unload(self.conversation.options.model))
@@ -47,7 +51,11 @@ class HardwareSection(Section):
             self.estimate,
             field_row("KV cache", self.kv_type),
             field_row("Flash attention", self.flash),
+            self.flash_reason,
             field_row("Threads", self.threads),
+            self.threads_reason,
+            field_row("Draft model", self.draft),
+            self.draft_reason,
             self.experts,
             row(self.unload, None),
             row(self._reset, None),
@@ -63,6 +71,7 @@ class HardwareSection(Section):
         self.threads.edited.connect(lambda count: self._change(threads=count))
         self.kv_type.picked.connect(lambda kind: self._change(kv_type=kind))
         self.flash.picked.connect(lambda on: self._change(flash_attention=on))
+        self.draft.picked.connect(lambda path: self._change(draft_model=path))
         self.experts.clicked.connect(lambda on: self._change(experts_on_cpu=on))
 
     @property
@@ -87,6 +96,8 @@ class HardwareSection(Section):
         self.threads.show_value(hardware.threads)
         self.kv_type.show_value(hardware.kv_type)
         self.flash.show_value(hardware.flash_attention)
+        self._show_drafts(hardware.draft_model)
+        self._show_reasons(hardware)
         self.experts.setChecked(hardware.experts_on_cpu)
         self.experts.setVisible(bool(file and any(file.expert_bytes)))
         self.unload.setEnabled(self.conversation.options.model in library.loaded and not self.conversation.is_busy)
@@ -98,6 +109,25 @@ class HardwareSection(Section):
                 self.layers.setValue(
                     hardware.gpu_layers if isinstance(hardware.gpu_layers, int) else plan.gpu_layers if plan else 0
                 )
+
+    def _show_drafts(self, chosen: str | None) -> None:
+        library, main = self.services.library, self.conversation.preview.file
+        files = [entry.file for entry in library.entries if entry.file and not entry.problem]
+        paths = [file.path for file in files if main and file.size < main.size and drafts.shares_vocabulary(main, file)]
+        paths += [chosen] if chosen and chosen not in (NO_DRAFT, *paths) else []
+        self.draft.set_options([("Auto", None), ("None", NO_DRAFT), *((library.name_of(p), p) for p in paths)])
+        self.draft.view().setMinimumWidth(self.draft.view().sizeHintForColumn(0))
+        self.draft.show_value(chosen)
+
+    def _show_reasons(self, hardware: Hardware) -> None:
+        loaded = self.services.library.loaded.get(self.conversation.options.model)
+        choices = loaded.choices if loaded and loaded.hardware == hardware else Choices()
+        for caption, text in (
+            (self.flash_reason, choices.flash_attention),
+            (self.threads_reason, choices.threads),
+            (self.draft_reason, choices.draft_model),
+        ):
+            show_text(caption, text)
 
     def _status(self) -> str:
         library = self.services.library
@@ -126,17 +156,21 @@ class HardwareSection(Section):
             return None
         plan = placement.plan(file, footprint, hardware, machine)
         lines = [f"Estimate: {plan.gpu_layers} GPU layers, {plan.context:,} tokens"]
+        in_ram = placement.ram_needed(plan, machine, hardware.device)
         rooms = (
-            ("GPU", plan.gpu, placement.gpu_room(machine, hardware.device)),
-            ("RAM", plan.ram, placement.ram_room(machine)),
+            ("GPU", plan.gpu, plan.gpu.total, placement.gpu_room(machine, hardware.device)),
+            ("RAM", plan.ram, in_ram, placement.ram_room(machine)),
         )
-        for place, need, room in rooms:
-            if need.total:
-                weights, cache, compute = map(format_bytes, (need.weights, need.kv_cache, need.compute))
-                parts = f"weights {weights}, KV cache {cache}, compute {compute}"
-                lines.append(f"{place} {format_bytes(need.total)}{', too much' * (need.total > room)} ({parts})")
+        for place, need, total, room in rooms:
+            if total:
+                sizes = {"weights": need.weights, "KV cache": need.kv_cache, "compute": need.compute}
+                if place == "RAM":
+                    shared = plan.gpu.total * placement.shares_ram(machine, hardware.device)
+                    sizes |= {"shared with the GPU": shared, "the rest": total - need.total - shared}
+                parts = ", ".join(f"{name} {format_bytes(size)}" for name, size in sizes.items() if size)
+                lines.append(f"{place} {format_bytes(total)}{', too much' * (total > room)} ({parts})")
         show_text(self.estimate, "\n".join(lines))
-        restyle(self.estimate, "look", "error" if any(need.total > room for _, need, room in rooms) else "caption")
+        restyle(self.estimate, "look", "error" if any(total > room for *_, total, room in rooms) else "caption")
         return plan
 
     def _use_defaults(self) -> None:

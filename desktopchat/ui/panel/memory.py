@@ -52,7 +52,7 @@ class MemorySection(Section):
         )
         if size and file and machine and (footprint := library.footprints.get(conversation.options.model)):
             plan = placement.plan(file, footprint, replace(conversation.hardware, context=size), machine)
-            fits = plan.ram.total <= placement.ram_room(machine)
+            fits = placement.ram_needed(plan, machine, conversation.hardware.device) <= placement.ram_room(machine)
             text += f", and needs {format_bytes(plan.gpu.total + plan.ram.total)}" + ", which is too much" * (not fits)
         show_text(self.summary, f"{text}.")
         restyle(self.summary, "look", "caption" if fits else "error")
