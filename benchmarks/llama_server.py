@@ -43,7 +43,12 @@ class Server:
                 if piece := event["choices"][0]["delta"].get("content"):
                     first, reply = first or time.perf_counter(), reply + piece
         messages.append({"role": "assistant", "content": reply})
-        return Answer(began, first, event["timings"]["prompt_per_second"], event["timings"]["predicted_per_second"])
+        return Answer(
+            began,
+            first or time.perf_counter(),
+            event["timings"]["prompt_per_second"],
+            event["timings"]["predicted_per_second"],
+        )
 
 
 @contextmanager

@@ -5,12 +5,23 @@ import io
 import os
 import runpy
 import sys
+from types import SimpleNamespace
+from typing import Any
 
 from desktopchat.core.children import CHILD_FLAG, start_engine_early
 from desktopchat.core.errors import AppError, Cancelled, explain
 from desktopchat.paths import Folders
 
 _CHILDREN = ("desktopchat.prompt.render_child", "desktopchat.engine.helper", "desktopchat.markup.maths_child")
+
+
+def _parse(words: list[str]) -> Any:
+    if not words:
+        # A double click, which need not wait for the parser to be built.
+        return SimpleNamespace(module="window", function="open_window", file=None)
+    from desktopchat.cli.arguments import parse
+
+    return parse(words)
 
 
 def main() -> int:
@@ -20,13 +31,12 @@ def main() -> int:
         return 0
     if sys.argv[1:2] == ["ask"]:
         start_engine_early(Folders.from_environment().cache)
-    from desktopchat.cli.arguments import parse
     from desktopchat.cli.terminal import HarmlessOutput
 
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(encoding="utf-8", errors="replace", newline="\n")
-    arguments = parse(sys.argv[1:])
+    arguments = _parse(sys.argv[1:])
     for name in ("stdout", "stderr"):
         if (stream := getattr(sys, name)) and stream.isatty():
             setattr(sys, name, HarmlessOutput(stream, redraws_lines=name == "stderr"))

@@ -125,8 +125,8 @@ def parse(argv: list[str]) -> argparse.Namespace:
         "--report", type=Path, metavar="FILE", help="default: self-test.txt in the log folder"
     )
 
-    if not argv or (argv[0] not in commands.choices and not argv[0].startswith("-")):
-        if argv and argv[0].isalpha() and not Path(argv[0]).exists():
+    if argv[0] not in commands.choices and not argv[0].startswith("-"):
+        if argv[0].isalpha() and not Path(argv[0]).exists():
             parser.error(f"{argv[0]} is neither a command nor a file")
         argv = ["open", *argv]
     return parser.parse_args(argv)

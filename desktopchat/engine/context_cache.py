@@ -107,6 +107,14 @@ class ContextCache:
         """Raises OSError or ValueError for one that is missing or damaged. Any thread may call it."""
         return self._held.get((folder, piece)) or _read(self._folders.root / folder / piece.name, piece)
 
+    def peek_tokens(self, folder: str, piece: Piece) -> list[int]:
+        """Unchecked, and empty if they cannot be read."""
+        try:
+            path = self._folders.root / folder / piece.name
+            return list(np.fromfile(path, np.int32, piece.end - piece.start, offset=_CHECKSUM_BYTES).tolist())
+        except (OSError, ValueError):
+            return []
+
     def remove(self, folder: str, piece: Piece) -> None:
         with self._changed:
             self._held.pop((folder, piece), None)

@@ -116,6 +116,12 @@ class Engine:
             name = Path(request.model).name
             raise ModelError(f"{name} holds only a vocabulary, so it cannot chat.", "not-a-chat-model")
         self._loaded = LoadedModel(request, file, footprint, self._cache, self._limits, self._sandbox, emit, stop)
+        try:
+            saved = self._open_chat(request, [], stop)
+            if request.cache_key and (tokens := saved.latest_tokens()[: self._loaded.context.size]):
+                saved.resume(self._loaded.context, tokens, len(tokens))
+        finally:
+            self._loaded.finish_loading()
         emit(self._loaded.report(request.speculate))
 
     def _unload(self) -> None:
@@ -184,7 +190,7 @@ class Engine:
 
     def _aside(self, loaded: LoadedModel, request: Request, emit: Emit, stop: StopFlag) -> None:
         """Does nothing unless the question can simply follow what the context holds."""
-        fitted = loaded.model.fit(request, [loaded.context.size])
+        fitted = loaded.model.fit(request, [loaded.size])
         question = fitted.prompt.last_user_text().start
         if self._saved and request.cache_key == self._owner and question and not fitted.dropped_messages:
             Generation(loaded, request, emit).run(
@@ -194,12 +200,13 @@ class Engine:
 
     def _make_room(self, loaded: LoadedModel, fitted: Fitted) -> bool:
         """False if the context could not grow as far as the prompt was fitted for."""
-        if fitted.context_size > loaded.context.size:
+        if fitted.context_size > loaded.size:
             loaded.grow(fitted.context_size)
-        return fitted.context_size <= loaded.context.size
+        return fitted.context_size <= loaded.size
 
     def _open_chat(self, request: Request, ids: list[int], stop: StopFlag) -> SavedContext:
         assert self._loaded
+        self._loaded.reserve(len(ids) + 1)
         context, key = self._loaded.context, request.cache_key
         model = digest(self._loaded.fingerprint)
         context.obey(stop)

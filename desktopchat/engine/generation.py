@@ -8,13 +8,13 @@ from dataclasses import replace
 from itertools import chain
 
 from desktopchat.core.chat import Message, Reply, Stop, StopReason, Timings, new_id
-from desktopchat.core.errors import AppError, Cancelled, EngineDied
+from desktopchat.core.errors import AppError, Cancelled, EngineDied, OutOfMemory
 from desktopchat.core.events import Delta, Emit, Finished, Reading, Request, Started
 from desktopchat.core.parts import Part, changes_between
 from desktopchat.core.recording import runs_of
 from desktopchat.core.settings import MAX_SEED
 from desktopchat.core.tokens import Origin, TokenProbabilities, Trace
-from desktopchat.engine.context import Context
+from desktopchat.engine.context import MAX_OUTPUTS, Context
 from desktopchat.engine.loading import LoadedModel
 from desktopchat.engine.reading import read_prompt
 from desktopchat.engine.sampler import Sampler
@@ -77,7 +77,7 @@ class Generation:
                 reused_tokens=len(context.tokens),
                 dropped_messages=fitted.dropped_messages,
                 first_kept=fitted.first_kept,
-                context_size=context.size,
+                context_size=self._loaded.size,
             )
             self._start(reply, prompt, prefill)
             # From here on, the prompt grows into that of any further turn.
@@ -133,7 +133,10 @@ class Generation:
         if speculation:
             must_repeat = self._options.sampling.seed is not None or not self._sampling.temperature
             speculation.begin_reply([*context.tokens, token], must_repeat)
-        while (room := context.size - len(context.tokens) - 1) > 0:
+        while (room := self._loaded.size - (length := len(context.tokens)) - 1) > 0:
+            self._loaded.reserve(length + MAX_OUTPUTS)
+            if len((context := self._loaded.context).tokens) != length:
+                raise OutOfMemory("There is no memory to make the context longer.")
             self._saved.keep_up(context)
             wanted = (self._sampling.max_tokens or room + self._count) - self._count
             draft = speculation.propose(context, min(room, wanted) - 1) if speculation else []

@@ -26,13 +26,16 @@ from desktopchat.library.model_file import ModelFile
 from desktopchat.prompt.sandbox import Sandbox
 
 _SHORTEST_RETRY = 1024
+# For a guess at a prompt's length, and the room that a brief load leaves for its reply.
+_CHARACTERS_A_TOKEN, _SPARE_TOKENS = 3, 1024
 
 
 class LoadedModel:
     weights: Weights
-    model: Model
     speed: Speed
     context: Context
+    # How long the context may be. A brief load allocates it only as it fills, since clearing gigabytes takes a while.
+    size: int
 
     def __init__(
         self,
@@ -45,17 +48,24 @@ class LoadedModel:
         emit: Emit,
         stop: StopFlag,
     ) -> None:
-        began, hardware = time.perf_counter(), request.hardware
+        self._began, hardware = time.perf_counter(), request.hardware
         if hardware.kv_type != "f16" and hardware.flash_attention is False:
             raise AppError("A quantised KV cache needs flash attention: turn that on, or use f16.")
         self._path, self._file, self._footprint, self._hardware = request.model, file, footprint, hardware
         self._cache, self._machine, self._taken_gpu = cache, devices.survey(), limits.taken_gpu
         self._sandbox, self._may_copy = sandbox, not limits.is_brief
+        characters = sum(len(message.full_text) for message in request.messages)
+        is_lazy = limits.is_brief and not file.unscaled_context
+        self._first_size = characters // _CHARACTERS_A_TOKEN + _SPARE_TOKENS if is_lazy else None
         self._shortfall = self._allocate(limits.most_gpu_layers, emit, stop)
-        self._longest = self.context.size if hardware.context or self._shortfall else file.trained_context
+        self._longest = self.size if hardware.context or self._shortfall else file.trained_context
         self.speculation = Speculation(file, self.speed, hardware.device)
         self.speculation.use(limits.draft)
-        self._seconds = time.perf_counter() - began
+
+    def finish_loading(self) -> None:
+        """Waits for the vocabulary. Until then, only the context may be used."""
+        self.model = self._model.result()
+        self._seconds = time.perf_counter() - self._began
         self._report = self._describe()
 
     def report(self, speculates: bool) -> Loaded:
@@ -70,14 +80,14 @@ class LoadedModel:
     @property
     def fingerprint(self) -> str:
         """Everything that a saved context depends on. Where the model runs is no part of it."""
-        is_rescaled = 0 < self._file.unscaled_context < self.context.size
+        is_rescaled = 0 < self._file.unscaled_context < self.size
         return ascii((native.VERSION, self._file.identity, self._hardware.kv_type, is_rescaled))
 
     def context_sizes(self, limits: Limits) -> list[int]:
         """The context's size, then those to which an automatic one has the memory to grow."""
         gpu_room = placement.gpu_room(self._machine, self._hardware.device) + self._taken_gpu - limits.taken_gpu
         ram_room = placement.ram_room(self._machine) - limits.taken_ram
-        sizes = [self.context.size]
+        sizes = [self.size]
         while sizes[-1] < self._longest:
             plan = self._estimate(min(sizes[-1] * 2, self._longest))
             needed_ram = placement.ram_needed(plan, self._machine, self._hardware.device)
@@ -88,34 +98,50 @@ class LoadedModel:
 
     def grow(self, size: int) -> None:
         """Keeps what has been computed. A size that proves too large is not offered again."""
-        before, fingerprint, tokens = self.context.size, self.fingerprint, self.context.tokens
-        more_ram = self._estimate(size).ram.total - self._estimate(before).ram.total
-        if more_ram < psutil.virtual_memory().available:
-            state = None
-            with suppress(MemoryError):
-                state = self.context.state.whole() if tokens else None
-            # First, so that the two never need memory at once.
-            self.context.close()
-            self.context = self._open_first_of((size, self.context.flash), (before, self.context.flash))
-            if state is not None and self.fingerprint == fingerprint:
-                try:
-                    self.context.state.set_whole(state)
-                    self.context.assume(tokens)
-                except ValueError:
-                    self.context.clear()
-        if self.context.size < size:
-            self._longest = max(self.context.size, size // 2)
+        fingerprint = self.fingerprint
+        self._resize(size)
+        self.size = max(self.size, self.context.size)
+        if self.fingerprint != fingerprint:
+            self.context.clear()
+        if self.size < size:
+            self._longest = max(self.size, size // 2)
         self._report = self._describe()
+
+    def reserve(self, tokens: int) -> None:
+        """Allocates room for so many, as far as `size` allows. The context may be another one afterwards."""
+        if self.context.size < (wanted := min(tokens, self.size)):
+            self._resize(min(max(wanted + _SPARE_TOKENS, 2 * self.context.size), self.size))
+            if self.context.size < wanted:
+                raise OutOfMemory(f"There is no memory for a context of {wanted:,} tokens.")
 
     def reopen(self, flash: bool | None) -> None:
         """With an empty context."""
-        self.context.close()
-        self.context = self._open_first_of((self.context.size, flash), (self.context.size, self.context.flash))
+        (old := self.context).close()
+        self.context = self._open_first_of((old.size, flash), (old.size, old.flash))
+        self.context.obey(old.stop)
 
     def close(self) -> None:
         self.speculation.close()
         self.context.close()
         self.weights.close()
+
+    def _resize(self, size: int) -> None:
+        old = self.context
+        if self._estimate(size).ram.total - self._estimate(old.size).ram.total >= psutil.virtual_memory().available:
+            return
+        state = None
+        with suppress(MemoryError):
+            state = old.state.whole() if old.tokens else None
+        # First, so that the two never need memory at once.
+        old.close()
+        self.context = self._open_first_of((size, old.flash), (old.size, old.flash))
+        self.context.obey(old.stop)
+        if state is not None:
+            try:
+                self.context.state.set_whole(state)
+                self.context.assume(old.tokens)
+            except ValueError:
+                self.context.clear()
 
     def _estimate(self, size: int) -> placement.Plan:
         return placement.estimate(self._file, self._footprint, self._hardware, self.weights.gpu_layers, size)
@@ -127,7 +153,10 @@ class LoadedModel:
         raise EngineDied("The engine ran out of memory while it made a new context.")
 
     def _open(self, size: int, flash: bool | None) -> Context:
-        return Context(self.weights, size, replace(self._hardware, flash_attention=flash), self.speed.threads)
+        context = Context(self.weights, size, replace(self._hardware, flash_attention=flash), self.speed.threads)
+        if flash != self.speed.flash_for_writing:
+            context.state.saves_transposed = self.speed.flash_for_writing is False
+        return context
 
     def _allocate(self, most_layers: int | None, emit: Emit, stop: StopFlag) -> str:
         """Says why the model got less than was planned, if it did."""
@@ -167,15 +196,17 @@ class LoadedModel:
         stop.check()
         gpus = machine.usable_gpus(hardware.device) if layers else []
         self.weights = Weights(file, gpus, layers, hardware.experts_on_cpu, keep_going, self._may_copy)
+        other_thread = ThreadPoolExecutor(1)
         try:
             stop.check()
             self.speed = Speed(self._cache, file, self._footprint, hardware, machine, self.weights.gpu_layers)
-            # Making a context is mostly clearing memory, during which Python is free to read the vocabulary.
-            with ThreadPoolExecutor(1) as other_thread:
-                model = other_thread.submit(Model, file, self.weights, self._sandbox)
-                self.context = self._open(size, self.speed.flash_for_writing)
-            self.model = model.result()
+            # Making a context and filling it only move memory, which leaves Python free to read the vocabulary.
+            self._model = other_thread.submit(Model, file, self.weights, self._sandbox)
+            first = size if self.weights.gpu_layers else min(self._first_size or size, size)
+            self.context, self.size = self._open(first, self.speed.flash_for_writing), size
+            other_thread.shutdown(wait=False)
         except BaseException:
+            other_thread.shutdown()
             self.weights.close()
             raise
 
@@ -185,7 +216,7 @@ class LoadedModel:
         if not machine.gpus:
             lead = f"0 layers are offloaded, not {hardware.gpu_layers}" if lacks_gpu else "Running on the CPU"
             note = f"{note} {lead}: {machine.no_gpu_reason}.".strip()
-        plan = self._estimate(self.context.size)
+        plan = self._estimate(self.size)
         needed, room = placement.ram_needed(plan, machine, hardware.device), placement.ram_room(machine)
         if needed > room:
             note = f"{note} It needs {format_bytes(needed)} of memory, more than the {format_bytes(room)} that this "
@@ -197,7 +228,7 @@ class LoadedModel:
             backend=machine.usable_gpus(hardware.device)[0].backend if weights.gpu_layers else "CPU",
             gpu_layers=weights.gpu_layers,
             layers=placement.layer_count(self._file),
-            context_size=self.context.size,
+            context_size=self.size,
             sampling=self._file.sampling,
             note=note,
             fell_short=bool(self._shortfall) or lacks_gpu or needed > room,

@@ -17,10 +17,9 @@ def read_prompt(
         context = loaded.context
         if context.flash != flash and saved.save_whole(context):
             loaded.reopen(flash)
-            loaded.context.obey(context.stop)
             saved.resume(loaded.context, ids, len(context.tokens))
 
-    is_long = speed.gains_by_switching(start, len(ids), loaded.context.size)
+    is_long = speed.gains_by_switching(start, len(ids), loaded.size)
     if is_long and saved.has_room(speed.used_bytes(len(ids)) - speed.used_bytes(start)):
         switch(speed.flash_for_reading)
         saved.read(loaded.context, ids[: len(ids) - want_logits], keep_going, want_logits=False)

@@ -15,7 +15,7 @@ from desktopchat.engine.pieces import Kind, Piece
 _BATCH_BYTES = 16_000_000
 # A mapped piece keeps its file open.
 _BATCH_PIECES = 48
-_READERS = 3
+_READERS = 2
 Read = Callable[[Piece], Content]
 
 
@@ -76,12 +76,12 @@ def _joined(context: Context, spans: list[_Span], read: Read) -> Iterator[Bytes]
     """Other threads read and check the next batches while the engine takes in this one."""
 
     def join(batch: list[_Span]) -> Bytes:
-        state = context.state
-        return state.join_cells([state.parse_cells(read(piece).data, start, end) for piece, start, end in batch])
+        return context.state.join_cells([(read(piece).data, start, end) for piece, start, end in batch])
 
     batches: list[list[_Span]] = []
     for span in spans:
-        if not batches or len(batches[-1]) == _BATCH_PIECES or sum(s.piece.size for s in batches[-1]) > _BATCH_BYTES:
+        last = [*batches[-1], span] if batches else []
+        if not last or len(last) > _BATCH_PIECES or sum(each.piece.size for each in last) > _BATCH_BYTES:
             batches.append([])
         batches[-1].append(span)
     with ThreadPoolExecutor(_READERS) as readers:

@@ -61,6 +61,14 @@ class SavedContext:
         for piece, content in self._recent.items():
             self._put(piece, content)
 
+    def latest_tokens(self) -> list[int]:
+        """The best guess at the next prompt, before there is one. `resume` checks every piece against it."""
+        tokens: list[int] = []
+        by_start = {piece.start: piece for piece in pieces.of_kind(self._cache.pieces_in(self.folder), Kind.CELLS)}
+        while (piece := by_start.get(len(tokens))) and (more := self._cache.peek_tokens(self.folder, piece)):
+            tokens += more
+        return tokens
+
     def resume(self, context: Context, ids: Sequence[int], most: int) -> Reuse:
         """Leaves in the context as much of `ids[:most]` as has ever been computed."""
         saved = self._cache.pieces_in(self.folder) | self._recent.keys()

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from desktopchat.engine import cells
-from desktopchat.engine.cells import Bytes, Cells
+from desktopchat.engine.cells import Bytes, Cells, Layout
 from desktopchat.engine.native import llama
 
 # The engine saves and loads only whole sequences. The spare one shares the chat's cells, and so takes no memory.
@@ -32,6 +32,8 @@ class State:
         self._checkpoint_flags = _PARTIAL if self._cell_layout or not len(lasting) else _WHOLE
         self._window_layout = cells.layout_of(partial) if window and self._checkpoint_flags == _PARTIAL else None
         self._no_checkpoint = self._get(_SPARE, _PARTIAL) if self._cell_layout else None
+        # Cells load fastest into the kind of context that they are laid out for, which need not be this one.
+        self.saves_transposed = bool(self._cell_layout and self._cell_layout.is_transposed)
         self.has_cells = bool(self._cell_layout)
         self.has_checkpoints = bool(partial_bytes) or not self.has_cells
         # How far back a checkpoint's cells must reach. None where a checkpoint is one whole.
@@ -44,23 +46,26 @@ class State:
         self._set(data, _CHAT, _WHOLE)
 
     def cells(self, start: int, end: int) -> Bytes:
+        assert self._cell_layout
         data, partial_bytes = self._copy(start, end, _WHOLE)
-        lasting = data[: len(data) - partial_bytes]
-        # A view would keep a sliding window's bytes alive too.
-        return lasting.copy() if partial_bytes > len(lasting) else lasting
+        lasting = cells.parse(data[: len(data) - partial_bytes], self._cell_layout.extra_words)
+        return self._join([lasting], self._cell_layout._replace(is_transposed=self.saves_transposed))
 
     def checkpoint(self, start: int, end: int) -> Bytes:
         """`end` is the context's length. Only a sliding window can leave out what came before `start`."""
         return self._copy(start, end, _PARTIAL)[0] if self.window else self._get(_CHAT, self._checkpoint_flags)
 
-    def parse_cells(self, data: Bytes, start: int, end: int) -> Cells:
-        assert self._cell_layout
-        return cells.parse(data, self._cell_layout.extra_words).between(start, end)
-
-    def join_cells(self, parts: Sequence[Cells]) -> Bytes:
-        """Like `parse_cells`, it does not touch the engine, so any thread may call it."""
-        assert self._cell_layout and self._no_checkpoint is not None
-        return cells.join(parts, self._cell_layout, self._header, self._no_checkpoint[_HEADER_BYTES:].tobytes())
+    def join_cells(self, ranges: Sequence[tuple[Bytes, int, int]]) -> Bytes:
+        """Of each piece, the positions from a start to an end. Any thread may call this one."""
+        layout = self._cell_layout
+        assert layout and self._no_checkpoint is not None
+        after = len(self._no_checkpoint) - _HEADER_BYTES
+        parts = [cells.parse(data[_HEADER_BYTES : len(data) - after], layout.extra_words) for data, _, _ in ranges]
+        data, start, end = ranges[0]
+        if len(parts) == 1 and parts[0].layout == layout and len(parts[0].positions) == end - start:
+            return data
+        wanted = [part.between(start, end) for part, (_, start, end) in zip(parts, ranges, strict=True)]
+        return self._join(wanted, layout)
 
     def keep_cells(self, length: int) -> None:
         """Drops all else. A model with checkpoints needs one before it can go on."""
@@ -93,6 +98,10 @@ class State:
         if not parts:
             raise ValueError("The checkpoint is empty.")
         self._set(cells.join(parts, layout, self._header, b""), _CHAT, _PARTIAL)
+
+    def _join(self, parts: Sequence[Cells], layout: Layout) -> Bytes:
+        assert self._no_checkpoint is not None
+        return cells.join(parts, layout, self._header, self._no_checkpoint[_HEADER_BYTES:].tobytes())
 
     def _copy(self, start: int, end: int, flags: int) -> tuple[Bytes, int]:
         """A range of positions, and how many of its last bytes are not lasting cells."""

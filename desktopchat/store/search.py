@@ -10,7 +10,8 @@ from desktopchat.store.connection import Connection
 from desktopchat.store.rows import searchable_text
 
 # These scripts put no spaces between words, so each character is indexed as one, and matched as a phrase.
-_UNSPACED = re.compile("([\u0e00-\u0eff\u2e80-\u9fff\uac00-\ud7af\uf900-\ufaff\uff66-\uff9f\U00020000-\U0003ffff])")
+# Compiled on first use, since that would delay the window.
+_UNSPACED = "([\u0e00-\u0eff\u2e80-\u9fff\uac00-\ud7af\uf900-\ufaff\uff66-\uff9f\U00020000-\U0003ffff])"
 _WORD_START = r"(?<![a-z0-9\u00c0-\u052f])"
 _BATCH = 200
 _MERGE_PAGES = 200
@@ -29,7 +30,7 @@ class Hit(NamedTuple):
 
 
 def _words(text: str) -> str:
-    return text if text.isascii() else _UNSPACED.sub(r" \1 ", text)
+    return text if text.isascii() else re.sub(_UNSPACED, r" \1 ", text)
 
 
 def is_indexed(connection: Connection) -> bool:
@@ -95,7 +96,7 @@ def matches(text: str, query: str) -> Iterator[tuple[int, int]]:
     """Where the query's words are in `text`. Case and accents count as little as they do in the index."""
     words = sorted(re.findall(r"[^\W_]+", query.translate(_accents())) or query.split(), key=len, reverse=True)
     # A word matches from its start, unless its script has no spaces.
-    patterns = [("" if _UNSPACED.match(word) else _WORD_START) + re.escape(word) for word in words[:_MAX_TERMS]]
+    patterns = [("" if re.match(_UNSPACED, word) else _WORD_START) + re.escape(word) for word in words[:_MAX_TERMS]]
     plain = text if text.isascii() else text.translate(_accents())
     return (match.span() for match in re.finditer("|".join(patterns), plain, re.IGNORECASE) if patterns)
 

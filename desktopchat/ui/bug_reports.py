@@ -11,7 +11,6 @@ from PySide6.QtCore import QObject, Qt, Signal
 from PySide6.QtWidgets import QApplication, QDialog
 
 from desktopchat import __version__
-from desktopchat.ui.dialogs.questions import show_details
 
 
 class BugReports(QObject):
@@ -44,6 +43,8 @@ class BugReports(QObject):
         self._caught.emit(about + "".join(traceback.format_exception(kind, error, trace)))
 
     def _show(self, details: str) -> None:
+        from desktopchat.ui.dialogs.questions import show_details
+
         if self._dialog is None:
             summary = (
                 "Something unexpected went wrong. These details will help to fix it; read them before you share them."

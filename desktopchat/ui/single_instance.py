@@ -4,11 +4,14 @@ import hashlib
 import os
 import time
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from PySide6.QtCore import QLockFile, QObject, Signal
-from PySide6.QtNetwork import QLocalServer, QLocalSocket
 
 from desktopchat.core.errors import AppError
+
+if TYPE_CHECKING:
+    from PySide6.QtNetwork import QLocalServer
 
 _WAIT_SECONDS = 10
 
@@ -23,12 +26,14 @@ class SingleInstance(QObject):
         self._lock.setStaleLockTime(0)
         # Short, since a socket's path is limited to about a hundred bytes.
         self._name = "desktopchat-" + hashlib.sha256(os.fsencode(data.resolve())).hexdigest()[:20]
-        self._server = QLocalServer(self)
+        self._server: QLocalServer
 
     def claim(self, file: Path | None) -> bool:
         """False if another process has the window, and has been told."""
         deadline = time.monotonic() + _WAIT_SECONDS
         while not self._lock.tryLock(0) and self._lock.error() == QLockFile.LockError.LockFailedError:
+            from PySide6.QtNetwork import QLocalSocket
+
             socket = QLocalSocket()
             socket.connectToServer(self._name)
             if socket.waitForConnected(200):
@@ -38,11 +43,17 @@ class SingleInstance(QObject):
             if time.monotonic() > deadline:
                 raise AppError("DesktopChat is already running but does not answer: close it and try again.")
             time.sleep(0.1)
+        return True
+
+    def listen(self) -> None:
+        """Once the window is up. Until then, another launch waits."""
+        from PySide6.QtNetwork import QLocalServer
+
         QLocalServer.removeServer(self._name)
+        self._server = QLocalServer(self)
         self._server.setSocketOptions(QLocalServer.SocketOption.UserAccessOption)
         self._server.newConnection.connect(self._accept)
         self._server.listen(self._name)
-        return True
 
     def stop_listening(self) -> None:
         """A launch that comes while this process is ending then waits for the lock."""

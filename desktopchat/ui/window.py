@@ -5,20 +5,14 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from PySide6.QtCore import QSize, Qt, QTimer, qVersion
-from PySide6.QtGui import QCloseEvent, QDragEnterEvent, QDropEvent, QPaintEvent, QResizeEvent
+from PySide6.QtGui import QCloseEvent, QDragEnterEvent, QDropEvent, QPainter, QPaintEvent, QResizeEvent
 from PySide6.QtWidgets import QApplication, QLayout, QMainWindow, QMenu
 
 from desktopchat import __version__
 from desktopchat.core.files import safe_file_name
 from desktopchat.core.settings import Preferences
 from desktopchat.ui import icons, tab_order, theme
-from desktopchat.ui.chat_page import ChatPage
-from desktopchat.ui.composer import MessageBox
 from desktopchat.ui.dialogs import files
-from desktopchat.ui.dialogs.questions import confirm, show_details
-from desktopchat.ui.keyboard import Keyboard
-from desktopchat.ui.menus import build_menus
-from desktopchat.ui.sidebar import Sidebar
 from desktopchat.ui.widgets import add_action, frame, row, usable_size
 from desktopchat.viewmodels.transfers import Transfers
 from desktopchat.viewmodels.workspace import Workspace
@@ -34,28 +28,39 @@ _SIDEBAR_POINTS, _PANEL_POINTS, _NARROWEST_CHAT_POINTS = 24, 30, 48
 
 
 class MainWindow(QMainWindow):
-    """The panel and the other windows are imported and built on first use, so that this one appears sooner."""
+    """It appears first, and `fill` then builds its parts. The panel and the other windows are built on first use."""
 
     def __init__(self, workspace: Workspace) -> None:
         super().__init__()
         self.workspace, self.transfers = workspace, Transfers(workspace)
         self._settings = workspace.services.settings
         self._may_lose_text = False
-        self._has_appeared = False
+        self.has_appeared = self._is_filled = False
         self._panel: Panel | None = None
         self.models_window: ModelsWindow | None = None
         self.preferences_dialog: PreferencesDialog | None = None
         self.manual: Manual | None = None
-        MessageBox.enter_submits = self._settings.preferences.enter_sends
         self._apply_theme()
         self.setWindowTitle("DesktopChat")
         self.setWindowIcon(icons.app_icon())
+        self.setMinimumSize(QSize(700, 480).boundedTo(usable_size(self)))
+        if not self.restoreGeometry(self._settings.preferences.window_geometry):
+            self.resize(QSize(1180, 780).boundedTo(usable_size(self)))
+
+    def fill(self) -> None:
+        from desktopchat.ui.chat_page import ChatPage
+        from desktopchat.ui.composer import MessageBox
+        from desktopchat.ui.keyboard import Keyboard
+        from desktopchat.ui.menus import build_menus
+        from desktopchat.ui.sidebar import Sidebar
+
+        workspace = self.workspace
+        MessageBox.enter_submits = self._settings.preferences.enter_sends
         self.setAcceptDrops(True)
         self.sidebar, self.page = Sidebar(workspace), ChatPage(workspace, self.transfers)
         self._parts = row(self.sidebar, (self.page, 1), spacing=0)
         self._parts.setSizeConstraint(QLayout.SizeConstraint.SetNoConstraint)
-        self.setCentralWidget(frame(self._parts))
-        self.setMinimumSize(QSize(700, 480).boundedTo(usable_size(self)))
+        self.setCentralWidget(centre := frame(self._parts))
         build_menus(self)
         Keyboard(workspace, self.page, self)
 
@@ -74,10 +79,15 @@ class MainWindow(QMainWindow):
         self.sidebar.export_requested.connect(self.fill_export_menu)
         self._settings.preferences_changed.connect(self._on_preferences)
         QApplication.styleHints().colorSchemeChanged.connect(self._on_system_scheme)
-        if not self.restoreGeometry(self._settings.preferences.window_geometry):
-            self.resize(QSize(1180, 780).boundedTo(usable_size(self)))
+        self._is_filled = True
         self._arrange()
+        # A window that is on screen would show new children only later, and lay them out again.
+        for child in (self.menuBar(), centre):
+            child.show()
+        self.sidebar.show_chats()
+        page.show_conversation()
         page.composer.box.setFocus()
+        workspace.start()
 
     @property
     def panel(self) -> "Panel":
@@ -143,6 +153,8 @@ class MainWindow(QMainWindow):
         self.manual.activateWindow()
 
     def show_about(self) -> None:
+        from desktopchat.ui.dialogs.questions import show_details
+
         folders = self.workspace.services.folders
         models = self.workspace.services.models_folder.path
         places = f"Chats: {folders.data}\nModels: {models}\nCache: {folders.cache}\nLogs: {folders.logs}"
@@ -191,19 +203,24 @@ class MainWindow(QMainWindow):
         self.open_files([Path(url.toLocalFile()) for url in event.mimeData().urls() if url.isLocalFile()])
 
     def paintEvent(self, event: QPaintEvent) -> None:
-        if not self._has_appeared:
-            self._has_appeared = True
-            QTimer.singleShot(0, self, self._start)
+        if not self._is_filled:
+            if self._settings.preferences.sidebar_open:
+                with QPainter(self) as painter:
+                    painter.fillRect(0, 0, self._sidebar_width(), self.height(), theme.colours().side)
+            QTimer.singleShot(0, self, lambda: setattr(self, "has_appeared", True))
 
     def focusNextPrevChild(self, forward: bool) -> bool:
         tab_order.follow_layout(self)
         return super().focusNextPrevChild(forward)
 
     def resizeEvent(self, event: QResizeEvent) -> None:
-        self._arrange()
+        if self._is_filled:
+            self._arrange()
 
     def closeEvent(self, event: QCloseEvent) -> None:
         if not self._may_lose_text and not self.workspace.save():
+            from desktopchat.ui.dialogs.questions import confirm
+
             event.ignore()
             question = f"{self.workspace.save_problem} If you quit now, the latest text is lost."
             confirm(self, "Not saved", question, "Quit anyway", self._quit_anyway)
@@ -212,12 +229,6 @@ class MainWindow(QMainWindow):
         self.workspace.close()
         event.accept()
 
-    def _start(self) -> None:
-        """What can wait until the window is on screen."""
-        self.sidebar.show_chats()
-        self.page.show_conversation()
-        self.workspace.start()
-
     def _quit_anyway(self) -> None:
         self._may_lose_text = True
         self.close()
@@ -225,13 +236,16 @@ class MainWindow(QMainWindow):
     def _width_of(self, points: int) -> int:
         return int(points * QApplication.font().pointSizeF())
 
+    def _sidebar_width(self) -> int:
+        return min(self._width_of(_SIDEBAR_POINTS), self.width() // 3)
+
     def _fits_both(self) -> bool:
         return self.width() >= self._width_of(_SIDEBAR_POINTS + _PANEL_POINTS + _NARROWEST_CHAT_POINTS)
 
     def _arrange(self) -> None:
         """In a narrow window, the panel takes the sidebar's place."""
         preferences = self._settings.preferences
-        self.sidebar.setFixedWidth(min(self._width_of(_SIDEBAR_POINTS), self.width() // 3))
+        self.sidebar.setFixedWidth(self._sidebar_width())
         self.sidebar.setVisible(preferences.sidebar_open and (not preferences.panel_open or self._fits_both()))
         self.page.top_bar.panel_button.setChecked(preferences.panel_open)
         if preferences.panel_open or self._panel:
@@ -253,6 +267,8 @@ class MainWindow(QMainWindow):
         if (now.theme, now.zoom) != (before.theme, before.zoom):
             self._apply_theme()
         if now.enter_sends != before.enter_sends:
+            from desktopchat.ui.composer import MessageBox
+
             MessageBox.enter_submits = now.enter_sends
             self.page.composer.update_state()
         self._arrange()

@@ -33,7 +33,6 @@ class Services(QObject):
         self.downloads = Downloads(self.folders, self.settings, self.tasks)
         self.models_folder = ModelsFolder(self.chats, self.library, self.downloads, self.tasks)
         self.bridge.models_changed.connect(self.library.engine_changed)
-        self.tasks.post(self.models_folder.settle_interrupted_move)
 
     def run_job(self, job: Job, on_event: Emit, on_end: Callable[[AppError | None], object]) -> None:
         """The callbacks run on the UI thread."""

@@ -78,6 +78,7 @@ class Workspace(QObject):
         if self._opening_problem:
             self.complain(self._opening_problem)
         self.services.bridge.open()
+        self.services.models_folder.settle_interrupted_move()
         self.services.library.rescan()
         self.current.preview.refresh(may_load=True, delay_ms=0)
         self._service.upkeep.start(lambda problem: self.services.tasks.post(lambda: self.complain(problem)))

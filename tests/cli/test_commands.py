@@ -179,3 +179,26 @@ def test_self_test_passes_and_leaves_the_users_chats_alone(command, folders):
     assert "FAILED" not in result.stdout
     assert "generate" in (folders.logs / "self-test.txt").read_text("utf-8")
     assert not folders.database.exists()
+
+
+def test_a_draft_model_changes_no_word_and_stays_with_the_chat(command, models):
+    model, draft = (models.scripted("llama-spm", [*range(1000, 1040), 2], "llama-2", name=name) for name in "ab")
+    plain, drafted = (
+        json.loads(command("ask", "Hi", "--model", model, "--draft-model", choice, "--json").stdout)
+        for choice in ("None", draft)
+    )
+    assert plain["reply_ids"] == drafted["reply_ids"] == [*range(1000, 1040), 2]
+    exported = json.loads(command("export", drafted["chat"], "--format", "json").stdout)
+    assert json.dumps(str(draft)) in json.dumps(exported)
+
+
+def test_a_draft_model_that_cannot_serve_is_refused_or_remarked_on(command, models, tmp_path):
+    model = models.random("recurrent")
+    for draft, cause in (
+        (models.speaking("Hi"), "their vocabularies differ"),
+        (tmp_path / "no.gguf", "does not exist"),
+    ):
+        assert cause in command("ask", "Hi", "--model", model, "--draft-model", draft, status=1).stderr
+    assert not command("list").stdout
+    result = command("ask", "Hi", "--model", model, "--draft-model", models.random("attention"), "--max-tokens", 2)
+    assert "There is no draft model: this kind of model cannot take a wrong guess back." in result.stderr

@@ -11,7 +11,7 @@ from desktopchat.core.errors import ContextOverflow, OutOfMemory
 from desktopchat.core.events import Delta, Reading
 from desktopchat.core.settings import Hardware
 from desktopchat.core.stopping import StopFlag
-from desktopchat.engine import generation
+from desktopchat.engine import context, generation, loading
 from desktopchat.engine.context import Context
 from desktopchat.prompt import catalogue
 from tests.support.contexts import KINDS, SHORT, assert_agree, computed, words
@@ -164,6 +164,20 @@ def test_a_full_context_drops_whole_old_turns_in_large_steps(driver, models):
         assert f"Turn {turn}: " in text
     assert 3 <= sum(computed(result) > 100 for result in results) <= 6
     assert_agree(results[-1], driver.cold(chat))
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_brief_load_allocates_its_context_as_it_fills_and_writes_the_same(driver, models, kind, monkeypatch):
+    sampling = replace(SHORT, max_tokens=200)
+    driver.service.settings.change(speculate=False)
+    usual = driver.ask(models.random(kind), "7" * 150, sampling=sampling)
+    driver.restart()
+    driver.service.pool.is_brief, sizes, open_handle = True, [], context.open_handle
+    monkeypatch.setattr(loading, "_SPARE_TOKENS", 32)
+    monkeypatch.setattr(context, "open_handle", lambda *given: sizes.append(given[1]) or open_handle(*given))
+    brief = driver.ask(models.random(kind), "7" * 150, sampling=sampling)
+    assert len(sizes) >= 3 > max(sizes) / 400
+    assert (brief.reply.token_ids, brief.reply.context_size) == (usual.reply.token_ids, 4096)
 
 
 def test_a_message_larger_than_the_context_is_refused_with_both_counts(driver, models):

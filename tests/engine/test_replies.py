@@ -229,8 +229,7 @@ def test_a_grammar_shapes_the_reply(driver, smollm):
     )
     as_json = driver.ask(
         smollm,
-        "Give France's capital as JSON.",
-        sampling=Sampling(temperature=0, max_tokens=400),
+        'Write {"a": 1} as JSON.',
         grammar=(RESOURCES / "json.gbnf").read_text(),
     )
     assert isinstance(json.loads(as_json.message.content), dict | list)

@@ -1,9 +1,12 @@
+import os
+import shutil
+
 import pytest
 from PySide6.QtCore import Qt
 from PySide6.QtTest import QTest
 from PySide6.QtWidgets import QLabel
 
-from desktopchat.core.settings import Preset, Sampling
+from desktopchat.core.settings import Hardware, Preset, Sampling
 
 
 @pytest.fixture
@@ -105,3 +108,22 @@ def test_a_value_that_is_still_being_typed_goes_to_its_own_chat(user, hello, lea
     leave(user)
     assert (user.chat.options.sampling, fields["temperature"].number.number()) == (Sampling(), 0.7)
     assert user.services.chats.archive.whole(first).chat.options.sampling.temperature == 1.5
+
+
+def test_the_hardware_section_says_what_auto_chose_and_keeps_the_users_choice(user, folders, models):
+    small = shutil.copy(models.scripted("llama-spm", [15043, 2], "llama-2"), folders.models / "small.gguf")
+    large = shutil.copy(small, folders.models / "large.gguf")
+    os.truncate(large, large.stat().st_size * 10)
+    hardware = user.start(large).open_panel().hardware
+    user.send("Hi")
+    user.wait(lambda: hardware.draft_reason.text().startswith("small, which has the same vocabulary."))
+    assert all(caption.isVisible() for caption in (hardware.flash_reason, hardware.threads_reason))
+    user.pick(hardware.flash, "On")
+    user.enter(hardware.threads, "1")
+    user.pick(hardware.draft, "None")
+    user.send("Again")
+    assert user.loaded.hardware == Hardware(flash_attention=True, threads=1, draft_model="none")
+    assert not any(each.isVisible() for each in (hardware.flash_reason, hardware.threads_reason, hardware.draft_reason))
+    user.pick(hardware.draft, "small")
+    user.send("Once more")
+    assert hardware.draft_reason.text().startswith("small, as you chose.")
