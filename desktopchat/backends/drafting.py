@@ -66,8 +66,10 @@ class DraftSearch:
                 else:
                     files = drafts.candidates(self._main, self._library())
                 for file in files:
-                    if choice := self._try(file):
-                        found.append(choice)
+                    try:
+                        found.append(self._choice_of(file))
+                    except AppError as error:
+                        reason = f"None: {error}"
             except AppError as error:
                 reason = f"None: {error}"
             except Cancelled:
@@ -75,12 +77,7 @@ class DraftSearch:
             self._found, self._reason = found, reason
         self._on_found()
 
-    def _try(self, file: ModelFile) -> DraftChoice | None:
-        try:
-            needed = drafts.needed_bytes(file, self._measure(file))
-        except AppError:
-            if self._wanted:
-                raise
-            return None
+    def _choice_of(self, file: ModelFile) -> DraftChoice:
+        needed = drafts.needed_bytes(file, self._measure(file))
         why = "as you chose" if self._wanted else "which has the same vocabulary"
         return DraftChoice(file.path, f"{file.name}, {why}.", needed)

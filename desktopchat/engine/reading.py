@@ -19,7 +19,7 @@ def read_prompt(
             loaded.reopen(flash)
             saved.resume(loaded.context, ids, len(context.tokens))
 
-    is_long = speed.gains_by_switching(start, len(ids), loaded.size)
+    is_long = loaded.context.state.is_portable and speed.gains_by_switching(start, len(ids), loaded.size)
     if is_long and saved.has_room(speed.used_bytes(len(ids)) - speed.used_bytes(start)):
         switch(speed.flash_for_reading)
         saved.read(loaded.context, ids[: len(ids) - want_logits], keep_going, want_logits=False)

@@ -19,6 +19,8 @@ _PIECE_TOKENS = 256
 _NEAR_TOKENS = 16
 # The most work that a crash can cost a model with checkpoints.
 _SECONDS_BETWEEN_CHECKPOINTS = 20
+# Huge ones are made less often than that.
+_CHECKPOINT_BYTES_A_SECOND = 25_000_000
 _SECONDS_BETWEEN_LOOKS = 0.02
 
 
@@ -114,8 +116,14 @@ class SavedContext:
         """Between two steps. It never waits for the disk: cells stay in the context, and can be saved later."""
         if len(context.tokens) >= self._next_look:
             self._save_cells(context, _PIECE_TOKENS, lambda: not self._cache.is_behind, most_pieces=4)
-        if time.monotonic() - self._checkpointed_at > _SECONDS_BETWEEN_CHECKPOINTS and not self._cache.is_behind:
+        waited = time.monotonic() - self._checkpointed_at
+        if waited > _SECONDS_BETWEEN_CHECKPOINTS and not (
+            self._cache.is_behind or any(piece.size > waited * _CHECKPOINT_BYTES_A_SECOND for piece in self._recent)
+        ):
             self._checkpoint_unless_near(context)
+            if context.state.has_checkpoints:
+                # It is of no use without all the cells before it.
+                self._save_cells(context, 1, lambda: not self._cache.is_behind, most_pieces=4)
 
     def finish(self, context: Context) -> None:
         """After a reply."""
@@ -227,15 +235,16 @@ class SavedContext:
             piece, content = _piece_of(context, Kind.CHECKPOINT, start, end, state.checkpoint(start, end))
             self._recent[piece], self._checkpointed_at = content, time.monotonic()
             self._pieces.add(piece)
-            self._thin(state.window, end)
+            self._thin(context)
             if is_tentative:
                 self._tentative = piece
             else:
                 self._put(piece, content)
 
-    def _thin(self, window: int | None, latest: int) -> None:
-        complete = pieces.checkpoints(self._pieces, window)
-        protected = pieces.nearest(complete, [*self._sent_boundaries, *self._boundaries, latest])
+    def _thin(self, context: Context) -> None:
+        complete = pieces.checkpoints(self._pieces, context.state.window)
+        boundaries = [] if context.rewinds_freely else [*self._sent_boundaries, *self._boundaries]
+        protected = pieces.nearest(complete, [*boundaries, len(context.tokens)])
         kept = pieces.worth_keeping(complete, protected)
         self._remove(set(pieces.of_kind(self._pieces, Kind.CHECKPOINT)) - kept)
         wanted = {piece for length in protected for piece in complete[length]}

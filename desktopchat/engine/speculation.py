@@ -80,7 +80,7 @@ class Speculation:
             if planner.is_worth_starting(catching_up, planner.speedup(confidences[:length])):
                 try:
                     tokens, confidences = model.guess(self._chat, limit, planner.wants_more, context.stop)
-                except AppError as error:
+                except (AppError, ValueError) as error:
                     self._give_up(error)
                 else:
                     length, self._spent = planner.best_length(confidences), len(tokens) * planner.guess_cost
@@ -102,7 +102,7 @@ class Speculation:
         fits = self._choice.needed_bytes <= placement.gpu_room(machine, self._device)
         return machine.usable_gpus(self._device) if fits else []
 
-    def _give_up(self, error: AppError) -> None:
+    def _give_up(self, error: Exception) -> None:
         """The reply does not depend on it."""
         self.close()
         self._trouble = f"None: {error}"

@@ -36,6 +36,8 @@ class State:
         self.saves_transposed = bool(self._cell_layout and self._cell_layout.is_transposed)
         self.has_cells = bool(self._cell_layout)
         self.has_checkpoints = bool(partial_bytes) or not self.has_cells
+        # Whether its pieces serve with flash attention and without. Cells inside a whole checkpoint do not.
+        self.is_portable = self._checkpoint_flags == _PARTIAL and bool(self._window_layout or not window)
         # How far back a checkpoint's cells must reach. None where a checkpoint is one whole.
         self.window = window if self._window_layout else None
 

@@ -46,7 +46,8 @@ class Search:
         self.count = self.quiet_count = min(remembered or default, most)
         self.is_tested = bool(remembered)
         self._default, self._most = default, most
-        self._is_quiet = True
+        # The cores that other programs leave, while those are too few.
+        self._limit: int | None = None
         self._clock = 0.0
         self._steps: deque[tuple[int, float]] = deque(maxlen=64)
         self._trial: _Trial | None = None
@@ -68,13 +69,18 @@ class Search:
             trial.patience -= 1
             self._trial = trial if trial.patience else None
 
-    def reconsider(self, taken_cores: int) -> None:
+    @property
+    def is_quiet(self) -> bool:
+        return self._limit is None
+
+    def reconsider(self, free_cores: int) -> None:
         """Too few threads cost a little and too many a great deal, so this does not wait for a trial."""
-        self._is_quiet, self._trial = not taken_cores, None
-        self.count = min(self.quiet_count, max(self._most - taken_cores, 1))
-        self._steps.clear()
-        self._failures.clear()
-        self._due.clear()
+        limit = max(free_cores, 1) if max(free_cores, 1) < self.quiet_count else None
+        if limit != self._limit:
+            self._limit, self.count, self._trial = limit, limit or self.quiet_count, None
+            self._steps.clear()
+            self._failures.clear()
+            self._due.clear()
 
     def _begin_trial(self, tokens: int) -> _Trial | None:
         stride = max(self.count // 4, 1)
@@ -86,7 +92,7 @@ class Search:
             if count in self._due:
                 return _Trial(count, tokens, baseline)
             is_settled = self.is_tested and not self.count < count <= self._default
-            self._failures[count] = _MOST_HALVINGS * is_settled if self._is_quiet else _MOST_HALVINGS // 2
+            self._failures[count] = _MOST_HALVINGS * is_settled if self.is_quiet else _MOST_HALVINGS // 2
             self._postpone(count, baseline / 2)
         return None
 
@@ -115,7 +121,7 @@ class Search:
         else:
             self._failures[trial.count] = min(self._failures[trial.count] + 1, _MOST_HALVINGS)
             self._postpone(trial.count, loss)
-        if self._is_quiet:
+        if self.is_quiet:
             self.quiet_count, self.is_tested = self.count, True
 
     def _postpone(self, count: int, loss: float) -> None:
@@ -137,23 +143,22 @@ class _Load:
     def has_changed(self) -> bool:
         if time.monotonic() - self._sample[0] < _LOAD_SECONDS:
             return False
-        (then, spare_then), self._sample = self._sample, self._take_sample()
+        (then, taken_then), self._sample = self._sample, self._take_sample()
         if self._sample[0] - then > _STALE_SECONDS:
             return False
-        taken = usable_cpus() - (self._sample[1] - spare_then) / (self._sample[0] - then)
+        taken = (self._sample[1] - taken_then) / (self._sample[0] - then)
         before = self.cores
         if abs(taken - before) > _CORES_THAT_MATTER:
             self.cores = max(round(taken), 0)
         return self.cores != before
 
     def _take_sample(self) -> tuple[float, float]:
-        """The time, and the processor's seconds that were idle, ours, or spent on work that gives way."""
+        """The time, and the processor's seconds that have gone to others. Work that gives way to us does not count."""
         cpus = psutil.cpu_times(percpu=True)
         ours = self._process.cpu_affinity() if hasattr(self._process, "cpu_affinity") else range(len(cpus))
-        # If we are such work ourselves, its time is ours already.
-        kinds = ("idle", "iowait", "nice") if self._process.nice() <= 0 else ("idle", "iowait")
-        spare = sum(getattr(cpu, kind, 0) for index, cpu in enumerate(cpus) if index in ours for kind in kinds)
-        return time.monotonic(), spare + time.process_time()
+        kinds = ("user", "system", "steal", *["nice"] * (self._process.nice() > 0))
+        busy = sum(getattr(cpu, kind, 0) for index, cpu in enumerate(cpus) if index in ours for kind in kinds)
+        return time.monotonic(), busy - time.process_time()
 
 
 class Threads:
@@ -185,9 +190,9 @@ class TunedThreads(Threads):
 
     def choose(self, tokens: int) -> int:
         if self._load.has_changed():
-            self.is_busy = bool(self._load.cores)
             for search in (self.writing, self.reading):
-                search.reconsider(self._load.cores)
+                search.reconsider(usable_cpus() - self._load.cores)
+            self.is_busy = not self.writing.is_quiet
         return self._search(tokens).choose(tokens)
 
     def note(self, tokens: int, seconds: float) -> None:

@@ -95,13 +95,12 @@ def test_nor_is_want_of_memory(folders, endless, monkeypatch):
 
 
 def test_a_gpu_that_keeps_failing_gets_a_fresh_engine_and_then_fewer_layers(folders, models, monkeypatch):
-    attempt, tried = loading._attempt, []
+    attempt, tried = loading.LoadedModel._attempt, []
 
-    def on_a_failing_gpu(file, hardware, machine, layers, *rest):
+    def on_a_failing_gpu(self, layers, *rest):
         tried.append(layers)
-        weights, context = attempt(file, hardware, machine, 0, *rest)
-        weights.gpu_layers = layers
-        return weights, context
+        attempt(self, 0, *rest)
+        self.weights.gpu_layers = layers
 
     def decode(self, *arguments, decode=Context.decode, **options):
         if tried[-1] > 3 and len(self.tokens) > 5:
@@ -109,7 +108,7 @@ def test_a_gpu_that_keeps_failing_gets_a_fresh_engine_and_then_fewer_layers(fold
         decode(self, *arguments, **options)
 
     monkeypatch.setattr(devices, "survey", lambda: Machine(10**10, 10**10, (Gpu("GPU0", "", "", 10**10, 10**10),)))
-    monkeypatch.setattr(loading, "_attempt", on_a_failing_gpu)
+    monkeypatch.setattr(loading.LoadedModel, "_attempt", on_a_failing_gpu)
     monkeypatch.setattr(Context, "decode", decode)
     with closing(Driver(folders, InProcessBackend)) as driver:
         chat = driver.chat(models.random("sliding"), Sampling(0, max_tokens=4))

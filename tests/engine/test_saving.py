@@ -95,6 +95,7 @@ def test_twelve_pauses_in_typing_leave_one_checkpoint(driver, folders, models, w
 @pytest.mark.parametrize("kind", KINDS)
 def test_a_crash_while_reading_loses_only_the_last_steps(driver, models, kind, monkeypatch):
     monkeypatch.setattr(saving, "_SECONDS_BETWEEN_CHECKPOINTS", 0)
+    monkeypatch.setattr(saving, "_CHECKPOINT_BYTES_A_SECOND", 1e18)
     chat = driver.chat(models.random(kind), SHORT)
     with monkeypatch.context() as crash:
         # Nothing more is saved once the reading ends.
@@ -126,6 +127,17 @@ def test_a_context_survives_a_change_of_where_and_how_the_model_runs(driver, mod
     chat = driver.chat(models.random(kind), SHORT, hardware=Hardware("all", flash_attention=flash))
     driver.send(chat, words(600))
     chat.change(hardware=Hardware(0, context=1500, flash_attention=not flash, threads=1, experts_on_cpu=True))
+    result = driver.send(chat, "And?")
+    assert computed(result) < 30
+    assert_agree(result, driver.cold(chat))
+
+
+@pytest.mark.parametrize("flash", [True, False])
+def test_cells_with_several_positions_come_back(driver, models, flash):
+    model = models.random("several positions", values={"{}.rope.dimension_sections": [8, 12, 12, 0]})
+    chat = driver.chat(model, SHORT, hardware=Hardware(flash_attention=flash))
+    driver.send(chat, words(600))
+    chat.change(hardware=Hardware(flash_attention=not flash))
     result = driver.send(chat, "And?")
     assert computed(result) < 30
     assert_agree(result, driver.cold(chat))

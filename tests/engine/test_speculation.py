@@ -111,7 +111,7 @@ def test_a_draft_model_that_is_sure_and_wrong_is_soon_left_alone(driver, models,
         ("preference", "None: guessing ahead is off in the preferences."),
         ("memory", "None: there is no memory to spare for one."),
         ("missing", "does not exist."),
-        ("damaged", "None: the library has no model"),
+        ("damaged", "None: small.gguf cannot be loaded"),
         ("deleted", "None: the library has no model"),
     ],
 )

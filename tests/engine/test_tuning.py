@@ -7,7 +7,7 @@ import pytest
 
 from desktopchat.core.events import Reading
 from desktopchat.core.settings import Hardware
-from desktopchat.engine import attention, native, speed, threads
+from desktopchat.engine import attention, cells, native, speed, threads
 from desktopchat.engine.context import Context
 from desktopchat.engine.native import llama
 from desktopchat.engine.threads import Search, TunedThreads
@@ -50,27 +50,27 @@ def test_a_better_number_is_found_without_any_hint(default, best):
 
 def test_taken_cores_are_given_up_at_once_and_taken_back_but_not_remembered():
     search = Search(default=8, remembered=8, most=8)
-    search.reconsider(taken_cores=3)
+    search.reconsider(free_cores=5)
     assert efficiency(search, with_cores(5, 0.2), 300) > 0.95
     assert (search.count, search.quiet_count) == (5, 8)
-    search.reconsider(taken_cores=0)
+    search.reconsider(free_cores=8)
     assert search.choose(1) == 8
 
 
-def test_the_load_is_what_neither_we_nor_idleness_account_for(monkeypatch):
-    machine = SimpleNamespace(now=0.0, idle=0.0, ours=0.0)
+def test_the_load_is_what_others_take_of_the_cores_that_we_want(monkeypatch):
+    machine = SimpleNamespace(now=0.0, busy=0.0, ours=0.0)
     monkeypatch.setattr(threads, "usable_cpus", lambda: 4)
-    monkeypatch.setattr(threads.psutil, "cpu_times", lambda percpu: [SimpleNamespace(idle=machine.idle)] * 64)
+    monkeypatch.setattr(threads.psutil, "cpu_times", lambda percpu: [SimpleNamespace(user=machine.busy)] * 64)
     process = SimpleNamespace(cpu_affinity=lambda: [0, 1, 2, 3], nice=lambda: 0)
     monkeypatch.setattr(threads.psutil, "Process", lambda: process)
     clock = SimpleNamespace(monotonic=lambda: machine.now, process_time=lambda: machine.ours)
     monkeypatch.setattr(threads, "time", clock)
-    tuned, chosen = TunedThreads(4, 4, 4), []
+    tuned, chosen = TunedThreads(4, 3, 4), []
     for ours, others in ((0, 0), (3.7, 0.3), (3, 1), (2, 2), (2, 0)):
         machine.now, machine.ours = machine.now + 1, machine.ours + ours
-        machine.idle += (4 - ours - others) / 4
-        chosen.append((tuned.choose(1), tuned.choose(128)))
-    assert chosen == [(4, 4), (4, 4), (3, 3), (2, 2), (4, 4)]
+        machine.busy += (ours + others) / 4
+        chosen.append((tuned.choose(1), tuned.choose(128), tuned.is_busy))
+    assert chosen == [(3, 4, False), (3, 4, False), (3, 3, False), (2, 2, True), (3, 4, False)]
 
 
 def test_a_users_own_settings_are_kept(driver, models, monkeypatch):
@@ -141,6 +141,13 @@ def test_reading_that_was_stopped_midway_goes_on_and_the_next_chat_is_unaffected
 
 def test_without_room_to_save_it_a_text_is_read_in_the_way_of_writing(driver, models, processor):
     driver.service.settings.change(context_memory_mb=0, context_disk_mb=0)
+    driver.ask(models.random("attention"), words(3500), sampling=SHORT, hardware=CPU)
+    assert not any(flash for _, flash in processor.steps)
+    assert sum(size for size, _ in processor.steps) < 3540
+
+
+def test_a_cache_that_is_saved_whole_is_read_once_in_the_way_of_writing(driver, models, processor, monkeypatch):
+    monkeypatch.setattr(cells, "layout_of", lambda data: None)
     driver.ask(models.random("attention"), words(3500), sampling=SHORT, hardware=CPU)
     assert not any(flash for _, flash in processor.steps)
     assert sum(size for size, _ in processor.steps) < 3540

@@ -13,7 +13,14 @@ from tests.support.fetched import vocabulary_file
 CONTROL, USER_DEFINED = 3, 4
 HARMONY_IDS = dict(zip(("start", "channel", "message", "end", "return", "call"), range(128020, 128026), strict=True))
 HARMONY = {token: (f"<|{name}|>", CONTROL) for name, token in HARMONY_IDS.items()}
-ARCHITECTURES = {"attention": "llama", "sliding": "gemma3", "recurrent": "mamba", "hybrid": "lfm2", "experts": "llama"}
+ARCHITECTURES = {
+    "attention": "llama",
+    "sliding": "gemma3",
+    "recurrent": "mamba",
+    "hybrid": "lfm2",
+    "experts": "llama",
+    "several positions": "qwen2vl",
+}
 
 
 class _ArrayReader(header._Reader):
@@ -109,7 +116,7 @@ def _random_weights(kind, generator):
     head_norms = dict.fromkeys(("attn_q_norm", "attn_k_norm"), norm)
     feed_forward = dict.fromkeys(("ffn_gate", "ffn_up", "ffn_down"), square) | {"ffn_norm": norm}
     values, final_norm = {}, "output_norm"
-    if kind == "attention":
+    if kind in ("attention", "several positions"):
         layers = [attention | feed_forward] * 2
     elif kind == "experts":
         values = {"{}.expert_count": 64, "{}.expert_used_count": 2}
