@@ -80,11 +80,11 @@ class Speed:
             return "This model has no attention."
         writing = _verdict(self.flash_for_writing, on.writing, off.writing)
         if self.flash_for_reading == self.flash_for_writing:
-            return f"{_word(self.flash_for_writing).capitalize()}: attention timed {writing} that way here."
+            return f"{_word(self.flash_for_writing).capitalize()}: when timed here, attention was {writing} that way."
         reading = _verdict(self.flash_for_reading, on.reading, off.reading)
         return (
             f"{_word(self.flash_for_writing).capitalize()} for writing, {_word(self.flash_for_reading)} for reading "
-            f"long texts: attention timed {writing} and {reading} that way here."
+            f"long texts: when timed here, attention was {writing} and {reading} that way."
         )
 
     def _compare_attention(self) -> None:

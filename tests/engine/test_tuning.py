@@ -159,7 +159,10 @@ def test_the_faster_way_is_taken_whichever_it_is_and_timed_once(driver, models, 
         loaded = driver.ask(models.random("attention"), sampling=SHORT, hardware=CPU).loaded
         driver.restart()
     assert all(flash for _, flash in processor.steps)
-    assert (processor.timings, loaded.choices.flash_attention) == (2, "On: attention timed 2.0× as fast that way here.")
+    assert (processor.timings, loaded.choices.flash_attention) == (
+        2,
+        "On: when timed here, attention was 2.0× as fast that way.",
+    )
 
 
 def test_what_was_learnt_may_be_damaged(driver, folders, models):

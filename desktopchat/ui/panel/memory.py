@@ -52,8 +52,10 @@ class MemorySection(Section):
         )
         if size and file and machine and (footprint := library.footprints.get(conversation.options.model)):
             plan = placement.plan(file, footprint, replace(conversation.hardware, context=size), machine)
-            fits = placement.ram_needed(plan, machine, conversation.hardware.device) <= placement.ram_room(machine)
-            text += f", and needs {format_bytes(plan.gpu.total + plan.ram.total)}" + ", which is too much" * (not fits)
+            in_ram = placement.ram_needed(plan, machine, device := conversation.hardware.device)
+            needed = in_ram + plan.gpu.total * (not placement.shares_ram(machine, device))
+            fits = in_ram <= placement.ram_room(machine)
+            text += f", and needs {format_bytes(needed)}" + ", which is too much" * (not fits)
         show_text(self.summary, f"{text}.")
         restyle(self.summary, "look", "caption" if fits else "error")
 
