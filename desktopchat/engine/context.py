@@ -59,7 +59,7 @@ class Context:
         self.stop = StopFlag()
         self.size: int = min(size, llama.llama_n_ctx(self._handle))
         self.flash = hardware.flash_attention
-        self._threads = threads
+        self._threads = threads.for_warming_up()
         self._is_on_cpu = weights.gpu_layers <= llama.llama_model_n_layer(weights.handle)
         self._cpus = usable_cpus()
         self.last_step_seconds = 0.0
@@ -70,6 +70,7 @@ class Context:
             self.state = State(self._handle, self._window)
             self.can_truncate = bool(llama.llama_memory_seq_rm(self._memory, 0, 1, -1))
             self.clear()
+            self._threads = threads
         except AppError as error:
             self.close()
             # Some backends allocate only when they first compute.

@@ -179,6 +179,9 @@ class Threads:
     def note(self, tokens: int, seconds: float) -> None:
         pass
 
+    def for_warming_up(self) -> "Threads":
+        return self
+
 
 class TunedThreads(Threads):
     def __init__(self, default: int, for_writing: int, for_reading: int) -> None:
@@ -189,14 +192,22 @@ class TunedThreads(Threads):
         return self._search(tokens).count
 
     def choose(self, tokens: int) -> int:
-        if self._load.has_changed():
-            for search in (self.writing, self.reading):
-                search.reconsider(usable_cpus() - self._load.cores)
-            self.is_busy = not self.writing.is_quiet
+        self._follow_load()
         return self._search(tokens).choose(tokens)
 
     def note(self, tokens: int, seconds: float) -> None:
         self._search(tokens).note(tokens, seconds)
+
+    def for_warming_up(self) -> Threads:
+        """The load is not known yet, and one step with too many threads can take seconds."""
+        self._follow_load()
+        return Threads(max(self.writing.count // 2, 1))
+
+    def _follow_load(self) -> None:
+        if self._load.has_changed():
+            for search in (self.writing, self.reading):
+                search.reconsider(usable_cpus() - self._load.cores)
+            self.is_busy = not self.writing.is_quiet
 
     def _search(self, tokens: int) -> Search:
         return self.reading if tokens >= _READING_TOKENS else self.writing

@@ -14,6 +14,7 @@ from desktopchat.ui.widgets import Button, label, restyle, row, show_text
 from desktopchat.viewmodels.workspace import Workspace
 
 _CUSTOM = "custom"
+_LIST_PADDING = 48
 
 
 class HardwareSection(Section):
@@ -116,7 +117,8 @@ class HardwareSection(Section):
         paths = [file.path for file in files if main and file.size < main.size and drafts.shares_vocabulary(main, file)]
         paths += [chosen] if chosen and chosen not in (NO_DRAFT, *paths) else []
         self.draft.set_options([("Auto", None), ("None", NO_DRAFT), *((library.name_of(p), p) for p in paths)])
-        self.draft.view().setMinimumWidth(self.draft.view().sizeHintForColumn(0))
+        widths = (self.fontMetrics().horizontalAdvance(library.name_of(path)) for path in paths)
+        self.draft.view().setMinimumWidth(min(max(widths, default=0) + _LIST_PADDING, self.window().width() // 2))
         self.draft.show_value(chosen)
 
     def _show_reasons(self, hardware: Hardware) -> None:
