@@ -10,7 +10,7 @@ import numpy as np
 from desktopchat.core.machine import Gpu
 from desktopchat.core.settings import Hardware
 from desktopchat.core.stopping import StopFlag
-from desktopchat.engine.context import Context
+from desktopchat.engine.context import Context, common_prefix
 from desktopchat.engine.step_costs import StepCosts
 from desktopchat.engine.threads import Threads
 from desktopchat.engine.weights import Weights
@@ -99,9 +99,8 @@ class DraftModel:
             self._read, new = [], chat if len(chat) <= _TAIL_TOKENS else [chat[0], *chat[1 - _TAIL_TOKENS :]]
         # The main model may have a few more tokens, as padding.
         wanted = self._read + [token if token < self.file.vocabulary_size else 0 for token in new]
-        kept = len(self._read)
-        while kept < min(len(context.tokens), len(wanted) - 1) and self._read and context.tokens[kept] == wanted[kept]:
-            kept += 1
+        # Its last token is computed again, for the logits.
+        kept = min(common_prefix(context.tokens, wanted), len(wanted) - 1) if self._read else 0
         if not context.rewind(kept):
             context.clear()
         while rest := wanted[len(context.tokens) :]:

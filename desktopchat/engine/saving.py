@@ -15,6 +15,8 @@ from desktopchat.engine.pieces import Kind, Piece
 from desktopchat.engine.restoring import DamagedPiece, restore
 
 _PIECE_TOKENS = 256
+# A backlog is saved a little at a time, so that it holds up no reply.
+_PIECES_IN_PASSING = 4
 # Reading this much again is cheaper than a checkpoint, and than the extra step that stopping for it takes.
 _NEAR_TOKENS = 16
 # The most work that a crash can cost a model with checkpoints.
@@ -115,7 +117,7 @@ class SavedContext:
     def keep_up(self, context: Context) -> None:
         """Between two steps. It never waits for the disk: cells stay in the context, and can be saved later."""
         if len(context.tokens) >= self._next_look:
-            self._save_cells(context, _PIECE_TOKENS, lambda: not self._cache.is_behind, most_pieces=4)
+            self._save_cells_in_passing(context, _PIECE_TOKENS)
         waited = time.monotonic() - self._checkpointed_at
         if waited > _SECONDS_BETWEEN_CHECKPOINTS and not (
             self._cache.is_behind or any(piece.size > waited * _CHECKPOINT_BYTES_A_SECOND for piece in self._recent)
@@ -123,12 +125,12 @@ class SavedContext:
             self._checkpoint_unless_near(context)
             if context.state.has_checkpoints:
                 # It is of no use without all the cells before it.
-                self._save_cells(context, 1, lambda: not self._cache.is_behind, most_pieces=4)
+                self._save_cells_in_passing(context, 1)
 
     def finish(self, context: Context) -> None:
         """After a reply."""
         self._checkpoint(context)
-        self._save_cells(context, 1, lambda: not self._cache.is_behind, most_pieces=4)
+        self._save_cells_in_passing(context, 1)
 
     def catch_up(self, context: Context, keep_going: Callable[[], bool], is_leaving: bool) -> None:
         """Waits for the disk. Until the chat is left, a little that has been typed is not worth saving."""
@@ -179,6 +181,9 @@ class SavedContext:
         if self.has_room(piece.size):
             self._cache.put(self.folder, piece, content, self._bytes())
         self._pieces.add(piece)
+
+    def _save_cells_in_passing(self, context: Context, least: int) -> None:
+        self._save_cells(context, least, lambda: not self._cache.is_behind, _PIECES_IN_PASSING)
 
     def _save_cells(self, context: Context, least: int, may_save: Callable[[], bool], most_pieces: int = -1) -> None:
         """Fills the gaps before the context's end, which may leave fewer than `least` tokens."""

@@ -14,7 +14,7 @@ from desktopchat.core.stopping import StopFlag
 from desktopchat.engine import context, generation, loading
 from desktopchat.engine.context import Context
 from desktopchat.prompt import catalogue
-from tests.support.contexts import KINDS, SHORT, assert_agree, computed, words
+from tests.support.contexts import KINDS, SHORT, assert_agree, assert_goes_on_unread, computed, words
 from tests.support.processes import wait_for
 
 
@@ -46,9 +46,7 @@ def test_a_chat_is_not_read_again(driver, models, kind, away):
         driver.restart()
     elif away != "nothing":
         driver.ask(models.random(kind, seed=int(away == "another model")), words(50, 1), sampling=SHORT)
-    result = driver.send(chat, "And?")
-    assert computed(result) < 30
-    assert_agree(result, driver.cold(chat))
+    assert_goes_on_unread(driver, chat)
 
 
 @pytest.mark.parametrize("kind", KINDS)
@@ -68,9 +66,7 @@ def test_a_template_that_rewrites_old_replies_costs_no_replay(driver, models, ki
     chat = driver.chat(models.random(kind, template=template), replace(SHORT, max_tokens=600))
     driver.send(chat, words(300))
     chat.change(sampling=SHORT)
-    result = driver.send(chat, "And?")
-    assert computed(result) < 30
-    assert_agree(result, driver.cold(chat))
+    assert_goes_on_unread(driver, chat)
 
 
 @pytest.mark.parametrize("kind", KINDS)

@@ -13,7 +13,7 @@ from desktopchat.engine.context_cache import ContextCache
 from desktopchat.engine.pieces import Kind
 from desktopchat.engine.state import State
 from tests.support.backends import InProcessBackend
-from tests.support.contexts import KINDS, SHORT, assert_agree, computed, words
+from tests.support.contexts import KINDS, SHORT, assert_agree, assert_goes_on_unread, computed, words
 from tests.support.driver import Driver
 from tests.support.processes import wait_for
 
@@ -127,9 +127,7 @@ def test_a_context_survives_a_change_of_where_and_how_the_model_runs(driver, mod
     chat = driver.chat(models.random(kind), SHORT, hardware=Hardware("all", flash_attention=flash))
     driver.send(chat, words(600))
     chat.change(hardware=Hardware(0, context=1500, flash_attention=not flash, threads=1, experts_on_cpu=True))
-    result = driver.send(chat, "And?")
-    assert computed(result) < 30
-    assert_agree(result, driver.cold(chat))
+    assert_goes_on_unread(driver, chat)
 
 
 @pytest.mark.parametrize("flash", [True, False])
@@ -138,18 +136,14 @@ def test_cells_with_several_positions_come_back(driver, models, flash):
     chat = driver.chat(model, SHORT, hardware=Hardware(flash_attention=flash))
     driver.send(chat, words(600))
     chat.change(hardware=Hardware(flash_attention=not flash))
-    result = driver.send(chat, "And?")
-    assert computed(result) < 30
-    assert_agree(result, driver.cold(chat))
+    assert_goes_on_unread(driver, chat)
 
 
 def test_a_quantised_cache_comes_back(driver, models):
     chat = driver.chat(models.random("attention"), SHORT, hardware=Hardware(kv_type="q8_0"))
     driver.send(chat, words(600))
     driver.restart()
-    result = driver.send(chat, "And?")
-    assert computed(result) < 30
-    assert_agree(result, driver.cold(chat))
+    assert_goes_on_unread(driver, chat)
 
 
 @pytest.mark.parametrize("kind", KINDS)
@@ -159,9 +153,7 @@ def test_a_cache_that_is_not_understood_is_saved_whole(driver, folders, models, 
     driver.send(chat, words(300))
     driver.restart()
     assert not saved(folders, Kind.CELLS)
-    result = driver.send(chat, "And?")
-    assert computed(result) < 30
-    assert_agree(result, driver.cold(chat))
+    assert_goes_on_unread(driver, chat)
 
 
 @pytest.mark.parametrize("kind", KINDS)
@@ -172,9 +164,7 @@ def test_a_turn_by_another_process_is_not_read_again(driver, folders, models, ki
     with closing(Driver(folders, InProcessBackend)) as other:
         theirs = other.send(other.open(chat.id), words(400, 1))
     wait_for(lambda: chat.branch() == theirs.state.branch())
-    result = driver.send(chat, "And?")
-    assert computed(result) < 30
-    assert_agree(result, driver.cold(chat))
+    assert_goes_on_unread(driver, chat)
 
 
 @pytest.mark.parametrize("kind", KINDS)
@@ -184,9 +174,7 @@ def test_trying_another_system_prompt_without_sending_costs_nothing(driver, mode
     chat.change(system_prompt="Be brief.")
     driver.read_ahead(chat)
     chat.change(system_prompt="")
-    result = driver.send(chat, "And?")
-    assert computed(result) < 30
-    assert_agree(result, driver.cold(chat))
+    assert_goes_on_unread(driver, chat)
 
 
 def test_sending_removes_the_pieces_of_what_was_typed_and_taken_back(driver, folders, models):

@@ -28,3 +28,9 @@ def assert_agree(warm, cold):
 
 def computed(result):
     return result.reply.prompt_tokens - result.reply.reused_tokens
+
+
+def assert_goes_on_unread(driver, chat):
+    result = driver.send(chat, "And?")
+    assert computed(result) < 30
+    assert_agree(result, driver.cold(chat))
