@@ -12,7 +12,6 @@ from desktopchat.core.pipe import Limits, Work
 from desktopchat.core.stopping import StopFlag
 from desktopchat.core.tokens import Trace
 from desktopchat.engine import devices
-from desktopchat.engine.context import common_prefix
 from desktopchat.engine.context_cache import ContextCache
 from desktopchat.engine.generation import Generation, boundaries_of
 from desktopchat.engine.loading import LoadedModel
@@ -177,9 +176,9 @@ class Engine:
             emit(Reading(len(loaded.context.tokens), len(ids)))
             return keep_reading()
 
-        if common_prefix(context.tokens, ids) < len(ids):
-            saved.resume(context, ids, len(ids))
-            saved.expect(boundaries_of(fitted.prompt), is_sent=False)
+        saved.resume(context, ids, len(ids))
+        saved.expect(boundaries_of(fitted.prompt), is_sent=False)
+        if len(context.tokens) < len(ids):
             read_prompt(loaded, saved, ids, report, want_logits=False)
 
     def _reply(self, loaded: LoadedModel, request: Request, emit: Emit, stop: StopFlag) -> None:

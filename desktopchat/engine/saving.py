@@ -86,7 +86,9 @@ class SavedContext:
             except (ValueError, MemoryError):
                 context.clear()
                 saved -= self._remove(saved)
-        self._pieces = pieces.matching(saved, ids)
+        typed, self._pieces = self._typed_pieces(), pieces.matching(saved, ids)
+        # What has been erased from the composer must not stay on disk.
+        saved -= self._remove(typed - self._pieces)
         self._other_bytes = sum(piece.size for piece in saved - self._pieces)
         if self._tentative and self._tentative not in self._pieces:
             self._remove([self._tentative])
@@ -157,6 +159,11 @@ class SavedContext:
         has_cells = not context.state.has_cells or sum(piece.end for piece in pieces.chain(kept, 0)[-1:]) >= length
         latest = max(pieces.nearest(pieces.checkpoints(kept, context.state.window), [length]), default=0)
         return has_cells and (not context.state.has_checkpoints or length - latest <= _NEAR_TOKENS)
+
+    def _typed_pieces(self) -> set[Piece]:
+        """Those that hold some of a message that has not been sent."""
+        start = 0 if self._is_sent else self._boundaries.message_start
+        return {piece for piece in self._pieces if 0 < start < piece.end}
 
     def _read(self, piece: Piece) -> Content:
         try:

@@ -177,6 +177,22 @@ def test_trying_another_system_prompt_without_sending_costs_nothing(driver, mode
     assert_goes_on_unread(driver, chat)
 
 
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("restarts", [False, True])
+def test_text_that_is_typed_and_erased_leaves_no_piece(driver, folders, models, kind, restarts):
+    chat = driver.chat(models.random(kind), SHORT)
+    length = len(driver.send(chat, words(300)).trace.ids)
+    driver.read_ahead(chat, text := words(900, 1))
+    if restarts:
+        driver.restart()
+        assert max(piece.end for piece in saved(folders)) > 900
+        driver.read_ahead(chat, text)
+    driver.read_ahead(chat, "")
+    driver.restart()
+    assert max(piece.end for piece in saved(folders)) < length + 30
+    assert_goes_on_unread(driver, chat)
+
+
 def test_sending_removes_the_pieces_of_what_was_typed_and_taken_back(driver, folders, models):
     chat = driver.chat(models.random("attention"), SHORT)
     driver.read_ahead(chat, words(900))
