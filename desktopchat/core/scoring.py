@@ -17,6 +17,8 @@ class Example(Struct, frozen=True):
 
     messages: tuple[Message, ...] = ()
     tools: tuple[Tool, ...] = ()
+    # The ids of replies that are there to be read, and not to be learnt.
+    masked: frozenset[str] = frozenset()
     # Markers in it are real.
     text: str = ""
     ids: tuple[int, ...] = ()

@@ -35,6 +35,8 @@ class Node:
     calls: list[ToolCall] = field(default_factory=list)
     # Of its own calls, or else of those of the message above it.
     results: list[ToolResult] = field(default_factory=list)
+    # In training data, a reply that is there to be read and not to be learnt.
+    is_masked: bool = False
 
     def add_exchange(self, blocks: object) -> None:
         """For an app that keeps calls and their results among a reply's own blocks."""

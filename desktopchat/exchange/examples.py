@@ -53,7 +53,7 @@ def example_of(record: Any) -> Example:
             if example.labels and len(example.labels) != len(example.ids):
                 raise ValueError("its labels are not as many as its input_ids")
         elif training.recognises(record):
-            example = Example(*training.verbatim(record))
+            example = training.verbatim(record)
         elif isinstance(text := record.get("text", record.get("Text")), str):
             example = Example(text=valid_unicode(text), gets_bos=True)
         else:

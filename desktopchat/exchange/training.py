@@ -9,7 +9,7 @@ from typing import Any
 
 from desktopchat.core.chat import Message, Role
 from desktopchat.core.parts import ToolCall, text_parts
-from desktopchat.core.tools import Tool
+from desktopchat.core.scoring import Example
 from desktopchat.core.tree import WholeChat
 from desktopchat.documents.pictures import data_address, for_display
 from desktopchat.exchange.assembly import ForeignChat, Node, assemble, chain, stable_id
@@ -44,6 +44,8 @@ _ALTERNATIVES = (
     "non_preferred_output",
 )
 _MEDIA = ("image", "images", "audios", "videos")
+# How OpenAI, ms-swift and Axolotl say whether a turn is learnt.
+_WEIGHTS = ("weight", "loss", "train", "training")
 _TRANSCRIPT = re.compile(r"(?:\A\s*|\n\n)(Human|Assistant): ?")
 
 
@@ -148,16 +150,18 @@ def read(source: dict[str, Any]) -> ForeignChat:
     return replace(whole, chat=chat, other_ids=former_ids(source))
 
 
-def verbatim(source: dict[str, Any]) -> tuple[tuple[Message, ...], tuple[Tool, ...]]:
-    """The messages, with the better of several answers, and the tools. Unlike an import, it keeps the text as it is."""
-    record, messages = _lower_keys(source), list[Message]()
+def verbatim(source: dict[str, Any]) -> Example:
+    """With the better of several answers. Unlike an import, it keeps the text as it is."""
+    record, messages, masked = _lower_keys(source), list[Message](), set[str]()
     endings = _endings(record, opening := _opening(record))
     nodes = opening + (endings[0] if endings else [])
     if any(node.files for node in nodes) or first_of(record, *_MEDIA):
         raise ValueError("it has pictures or other files, which are not read from a data set")
     for node in nodes:
         _add_node(messages, node)
-    return tuple(messages), tools_in(first_of(record, "tools", "functions"))
+        if node.is_masked and node.role == "assistant":
+            masked.add(messages[-1].id)
+    return Example(tuple(messages), tools_in(first_of(record, "tools", "functions")), frozenset(masked))
 
 
 def former_ids(record: dict[str, Any]) -> tuple[str, ...]:
@@ -299,8 +303,9 @@ def _turn(turn: dict[str, Any]) -> Node:
     if turn.keys().isdisjoint((*_TEXTS, "tool_calls", "function_call")):
         raise KeyError("content")
     content = next((turn[key] for key in _TEXTS if turn.get(key) is not None), None)
+    is_masked = any(turn.get(key) == 0 for key in _WEIGHTS)
     if role is None and speaker.strip().casefold().endswith("call"):
-        return Node("", None, "assistant", calls=calls_in(content))
+        return Node("", None, "assistant", calls=calls_in(content), is_masked=is_masked)
     if role is None:
         return Node("", None, None, results=[result_in({"id": ALL_CALLS} if "from" in turn else turn, content)])
     calls = (
@@ -316,6 +321,7 @@ def _turn(turn: dict[str, Any]) -> Node:
         files=files_of(content),
         calls=calls,
         results=results_among(content),
+        is_masked=is_masked,
     )
 
 

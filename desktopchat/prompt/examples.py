@@ -1,7 +1,7 @@
 """An example as it is trained: its tokens, which of them are learnt, and what is wrong with it."""
 
 import re
-from collections.abc import Container, Iterator, Sequence
+from collections.abc import Callable, Container, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import groupby, takewhile
 
@@ -39,6 +39,8 @@ def as_trained(
         ]
         prompt = formatter.prompt(options, messages, see, is_whole=True)
         replies = _replies(prompt, messages, formatter.reply_openings(options.thinking), stop_ids)
+        if example.masked:
+            replies = list(_unmasked(replies, prompt, messages, example.masked))
         problems += _template_problems(prompt, messages, formatter, options)
     else:
         prompt = formatter.prompt(options, example.messages, see) if example.messages else _given(example, formatter)
@@ -66,8 +68,11 @@ def _given(example: Example, formatter: Formatter) -> Prompt:
 
 
 def _labelled(labels: Sequence[int]) -> list[range]:
-    runs = groupby(range(len(labels)), lambda position: labels[position] != IGNORED_LABEL)
-    return [range((run := list(each))[0], run[-1] + 1) for is_learnt, each in runs if is_learnt]
+    return _runs(range(len(labels)), lambda position: labels[position] != IGNORED_LABEL)
+
+
+def _runs(positions: range, is_learnt: Callable[[int], bool]) -> list[range]:
+    return [range((run := list(each))[0], run[-1] + 1) for is_kept, each in groupby(positions, is_learnt) if is_kept]
 
 
 def _with_own_reasoning(message: Message) -> Message:
@@ -110,6 +115,22 @@ def _replies(
         replies += [range(start, end)] * (end > position)
         position = gap = max(end, position + 1)
     return replies
+
+
+def _unmasked(
+    replies: list[range], prompt: Prompt, messages: Sequence[Message], masked: Container[str]
+) -> Iterator[range]:
+    """A template may join several replies in one turn, of which only some are masked."""
+    keys, number = [each.id for each in messages if each.prompt_role == "assistant"], -1
+    numbers: dict[str | None, int] = {key: index for index, key in enumerate(keys)}
+    for reply in replies:
+        traced = {each: numbers[prompt.sources[each]] for each in reply if prompt.sources[each] in numbers}
+        # One that cannot be traced is the next in order.
+        number, is_learnt = next(iter(traced.values()), min(number + 1, len(keys) - 1)), {}
+        for position in reply:
+            number = traced.get(position, number)
+            is_learnt[position] = keys[number] not in masked
+        yield from _runs(reply, is_learnt.__getitem__)
 
 
 def _follows(ids: list[int], position: int, opening: list[int]) -> bool:

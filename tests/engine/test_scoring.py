@@ -5,6 +5,7 @@ import pytest
 from desktopchat.core.chat import Message
 from desktopchat.core.scoring import Example, Fault
 from desktopchat.core.settings import Hardware, Template
+from desktopchat.exchange.examples import example_of
 from desktopchat.prompt import catalogue
 from desktopchat.viewmodels.differences import score_differences
 from tests.support.chats import whole_chat
@@ -34,6 +35,28 @@ def test_only_replies_are_scored_each_through_its_end_token(driver, llama):
     assert [math.exp(scored.logprobs[at]) for at in scored.ends] == pytest.approx([1, 0], abs=1e-4)
     assert scored.loss == pytest.approx(-sum(scored.logprobs[at] for at in positions) / 5)
     assert (scored.ids.count(BOS), scored.ids.count(EOT)) == (1, 4)
+
+
+@pytest.mark.parametrize("mask", [{"weight": 0}, {"Weight": 0.0}, {"loss": False}, {"train": False}])
+def test_a_masked_reply_is_read_but_not_scored(driver, llama, mask):
+    def example(*replies):
+        turns = [[{"role": "user", "content": "Hi"}, {"role": "assistant", **reply}] for reply in replies]
+        return example_of({"messages": [turn for pair in turns for turn in pair]})
+
+    replies = [{"content": "Bad", **mask}, {"content": "Hello", "weight": 1}, {"content": "", **mask}]
+    scored = driver.score(llama, example(*replies, {"content": "Hi", "weight": None}))
+    assert (learnt(scored), faults(scored)) == (["Hello<|eot_id|>", "Hi<|eot_id|>"], [])
+    assert (len(scored.logprobs) - scored.logprobs.count(None), scored.ids.count(EOT)) == (4, 8)
+    assert faults(driver.score(llama, example(replies[0]))) == [Fault.NO_REPLY]
+
+
+def test_of_two_replies_that_the_template_joins_only_the_masked_one_is_left_out(driver, llama):
+    first, second = Message.of("assistant", "Bad"), Message.of("assistant", "Hello")
+    example = Example((Message.of("user", "Hi"), first, second), masked=frozenset([first.id]))
+    source = catalogue.bundled("llama-3").source
+    refusal = "{% for m in messages %}{{ raise_exception('No') if m.role == (loop.previtem or {}).role }}{% endfor %}"
+    scored = driver.score(llama, example, template=Template("strict", refusal + source))
+    assert (learnt(scored), scored.ids.count(EOT)) == (["Hello<|eot_id|>"], 2)
 
 
 @pytest.mark.parametrize("kind", ["attention", "sliding", "recurrent", "hybrid"])
