@@ -3,13 +3,13 @@
 import signal
 import sys
 
+from desktopchat.core.children import WINDOWS_ABORT, WINDOWS_ACCESS_VIOLATION
 from desktopchat.core.errors import LACK_OF_MEMORY, EngineDied
 
-_WINDOWS_ABORT = 3
 _WINDOWS_OUT_OF_MEMORY = (0xC0000017, 0xC000012D)
 _WINDOWS_CRASHES = {
-    _WINDOWS_ABORT: "abort",
-    0xC0000005: "access violation",
+    WINDOWS_ABORT: "abort",
+    WINDOWS_ACCESS_VIOLATION: "access violation",
     0xC0000006: "a file could not be read",
     0xC000001D: "an instruction that this processor lacks",
     0xC00000FD: "stack overflow",
@@ -27,7 +27,7 @@ def explain_death(code: int, last_words: str) -> EngineDied:
         # A crash leaves a status with its top bit set, and an abort 3. Any other code is from whoever ended it.
         if code in _WINDOWS_OUT_OF_MEMORY:
             return EngineDied("The engine ran out of memory.")
-        if code == _WINDOWS_ABORT or 1 << 31 <= code < 0xFFFFFFFF:
+        if code == WINDOWS_ABORT or 1 << 31 <= code < 0xFFFFFFFF:
             return EngineDied(f"The engine crashed ({_WINDOWS_CRASHES.get(code, f'code 0x{code:X}')}).")
         return EngineDied(f"The engine was ended (exit code {code}).")
     name = signal.Signals(-code).name if -code in set(signal.Signals) else f"exit code {code}"

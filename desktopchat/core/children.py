@@ -11,9 +11,12 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO
 
+from desktopchat.core.polling import polling
+
 CHILD_FLAG = "--child"
+# The statuses with which Windows ends a process.
+WINDOWS_ABORT, WINDOWS_ACCESS_VIOLATION = 3, 0xC0000005
 _SET_PARENT_DEATH_SIGNAL = 1
-_WATCH_SECONDS = 0.05
 _ENGINE_DEFAULTS = {
     # On Linux, huge pages make a context six times quicker to allocate, and a small model a tenth faster.
     "GLIBC_TUNABLES": "glibc.malloc.hugetlb=1",
@@ -91,22 +94,18 @@ def limit_memory(most_bytes: int) -> None:
 @contextmanager
 def ending_past(most_bytes: int, child: subprocess.Popen[bytes]) -> Iterator[threading.Event]:
     """Kills a child that takes more memory than this meanwhile, and then sets the event."""
-    has_passed, is_over = threading.Event(), threading.Event()
+    has_passed = threading.Event()
 
-    def watch() -> None:
-        while not is_over.wait(_WATCH_SECONDS):
-            import psutil
+    def check() -> None:
+        import psutil
 
-            with suppress(psutil.Error):
-                if psutil.Process(child.pid).memory_info().rss > most_bytes:
-                    has_passed.set()
-                    child.kill()
+        with suppress(psutil.Error, OSError):
+            if psutil.Process(child.pid).memory_info().rss > most_bytes:
+                has_passed.set()
+                child.kill()
 
-    threading.Thread(target=watch, daemon=True).start()
-    try:
+    with polling(check):
         yield has_passed
-    finally:
-        is_over.set()
 
 
 def take_standard_input() -> IO[bytes]:

@@ -13,7 +13,13 @@ from typing import IO, TYPE_CHECKING
 import msgspec
 
 from desktopchat.core import pipe
-from desktopchat.core.children import end_with_parent, take_standard_input, take_standard_output
+from desktopchat.core.children import (
+    WINDOWS_ABORT,
+    WINDOWS_ACCESS_VIOLATION,
+    end_with_parent,
+    take_standard_input,
+    take_standard_output,
+)
 from desktopchat.core.errors import AppError, Bug, Cancelled, EngineDied, OutOfMemory, explain
 from desktopchat.core.events import Delta, Event, Reading
 from desktopchat.core.pipe import Aborting, Cancel, Ended, Failure, Happened, Limits, Resume, Run, Work
@@ -25,8 +31,6 @@ if TYPE_CHECKING:
 _IDLE_SECONDS_BEFORE_SAVING = 1
 # Tokenizers and grammars recurse, some once for each character of a word. Windows allows no more.
 _STACK_BYTES = 255 << 20
-# As Windows would have ended the process, in the signed form that os._exit takes.
-_ABORT, _ACCESS_VIOLATION = 3, 0xC0000005 - (1 << 32)
 
 
 @dataclass(eq=False)
@@ -41,10 +45,11 @@ def _end_if_crashed(error: OSError) -> None:
     """On Windows, ctypes turns a crash into an error, after which the engine's memory cannot be trusted."""
     if sys.platform == "win32":
         if str(error).startswith("exception: "):
-            os._exit(_ACCESS_VIOLATION if "access violation" in str(error) else _ABORT)
+            # os._exit takes a status in its signed form.
+            os._exit(WINDOWS_ACCESS_VIOLATION - (1 << 32) if "access violation" in str(error) else WINDOWS_ABORT)
         # The system's own errors are small numbers. Any other is the status of a crash.
         if error.winerror and not 0 < error.winerror < 1 << 16:
-            os._exit(error.winerror if error.winerror < 0 else _ABORT)
+            os._exit(error.winerror if error.winerror < 0 else WINDOWS_ABORT)
 
 
 class Helper:

@@ -9,7 +9,7 @@ import json
 import os
 import re
 import sys
-import threading
+import time
 import traceback
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -26,7 +26,8 @@ from jinja2.parser import Parser
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 
 from desktopchat.core.children import end_with_parent, limit_memory
-from desktopchat.prompt.sandbox import MEMORY_BYTES, TOO_LARGE
+from desktopchat.core.polling import polling
+from desktopchat.prompt.sandbox import MEMORY_BYTES, SECONDS, TOO_LARGE
 
 # Far below any real rate: a sound template must not be called broken because the machine is busy.
 _COMPILED_CHARACTERS_A_SECOND = 3000
@@ -111,7 +112,8 @@ def _compile(source: str) -> jinja2.Template:
     environment.filters["from_json"] = json.loads
     environment.globals["raise_exception"] = _raise_exception
     environment.globals["strftime_now"] = _format_now
-    return environment.from_string(source)
+    with _time_limit(SECONDS + len(source) / _COMPILED_CHARACTERS_A_SECOND):
+        return environment.from_string(source)
 
 
 def _render(template: jinja2.Template, variables: dict[str, Any], limit: int) -> str:
@@ -139,20 +141,20 @@ def _describe(error: Exception) -> dict[str, Any]:
 
 @contextmanager
 def _time_limit(seconds: float) -> Iterator[None]:
-    def give_up() -> None:
-        faulthandler.dump_traceback(sys.stdout)
-        os._exit(1)
+    deadline = time.monotonic() + seconds
 
-    # A Python thread holds the interpreter while it dumps, so the template's frames keep still.
-    timer = threading.Timer(seconds, give_up)
-    timer.start()
+    def give_up_if_late() -> None:
+        # A Python thread holds the interpreter while it dumps, so the template's frames keep still.
+        if time.monotonic() > deadline:
+            faulthandler.dump_traceback(sys.stdout)
+            os._exit(1)
+
     # One long operation never lets that thread in. A C thread fires even then, and the frames are still as well.
     faulthandler.dump_traceback_later(seconds + _STUCK_SECONDS, file=sys.stdout, exit=True)
     try:
-        yield
+        with polling(give_up_if_late):
+            yield
     finally:
-        timer.cancel()
-        timer.join()
         faulthandler.cancel_dump_traceback_later()
 
 
@@ -160,8 +162,7 @@ def _serve(line: bytes, send: Callable[[object], None]) -> None:
     request = json.loads(line)
     template = None
     try:
-        with _time_limit(request["seconds"] + len(request["source"]) / _COMPILED_CHARACTERS_A_SECOND):
-            template = _compile(request["source"])
+        template = _compile(request["source"])
         send(template.debug_info)
         with _time_limit(request["seconds"]):
             answer = {

@@ -13,7 +13,7 @@ from desktopchat.core.files import valid_unicode
 MAX_TEMPLATE_CHARACTERS = 500_000
 MEMORY_BYTES = 2 << 30
 TOO_LARGE = "it needs too much memory"
-_SECONDS = 1.2
+SECONDS = 1.2
 _SECONDS_PER_MESSAGE = 0.005
 
 
@@ -33,7 +33,7 @@ class Sandbox:
             raise TemplateError(f"it is longer than {MAX_TEMPLATE_CHARACTERS:,} characters", runaway=True)
         child = self.start()
         assert child.stdin and child.stdout
-        seconds = _SECONDS + _SECONDS_PER_MESSAGE * len(variables["messages"])
+        seconds = SECONDS + _SECONDS_PER_MESSAGE * len(variables["messages"])
         child.stdin.write(json.dumps({"source": source, "variables": variables, "seconds": seconds}).encode() + b"\n")
         child.stdin.flush()
         with ending_past(MEMORY_BYTES, child) as is_too_large:

@@ -61,7 +61,7 @@ def test_a_bad_template_fails_at_its_line_and_the_next_one_works(render, line, r
 def test_memory_that_the_system_has_granted_is_limited_too(render, monkeypatch):
     with monkeypatch.context() as patch, pytest.raises(TemplateError, match="too much memory"):
         patch.setattr(sandboxing, "MEMORY_BYTES", 100 << 20)
-        patch.setattr(sandboxing, "_SECONDS", 60)
+        patch.setattr(sandboxing, "SECONDS", 60)
         render("{% set x = 'x'.ljust(200 * 10 ** 6) %}{{ [1] | slice(99999999999) | max }}")
     assert render("{{ messages[1].content }}") == "two"
 
