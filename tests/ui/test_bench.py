@@ -31,9 +31,13 @@ def texts(widget):
 
 
 def columns(user):
-    user.page.transcript.arrange()
-    (view,) = [each for each in user.page.transcript.views.values() if isinstance(each, ColumnsView)]
-    return view
+    def built():
+        user.page.transcript.arrange()
+        (view,) = [each for each in user.page.transcript.views.values() if isinstance(each, ColumnsView)]
+        return view if len(view.columns) == len(user.chat.columns) else None
+
+    user.wait(lambda: built() is not None)
+    return built()
 
 
 def test_a_dropped_adapter_finds_its_model_and_has_a_scale(user, models, wordy, curt):

@@ -2,7 +2,7 @@
 
 from functools import partial
 
-from PySide6.QtCore import Qt
+from PySide6.QtCore import Qt, QTimer
 from PySide6.QtWidgets import QFrame, QWidget
 
 from desktopchat.core.chat import Message
@@ -51,7 +51,10 @@ class ColumnsView(MessageView):
         super().__init__(conversation, message, formulas, parent)
         for child in self.findChildren(QWidget, options=Qt.FindChildOption.FindDirectChildrenOnly):
             child.hide()
-        self.columns = {each.id: Column(conversation, each, formulas, self) for each in conversation.columns}
+        self._keys = [each.id for each in conversation.columns]
+        # One is built in each turn of the event loop, since all at once would stall the window.
+        self.columns: dict[str, Column] = {}
+        QTimer.singleShot(0, self, self._add_column)
         self.summary = label(look="caption", wrap=True)
         self.summary.setParent(self)
         self._parting: Parting | None = None
@@ -59,11 +62,6 @@ class ColumnsView(MessageView):
         self._seed = ""
         self._compared: object = None
         self._is_comparing = False
-        for key, each in self.columns.items():
-            each.view.height_changed.connect(self.height_changed)
-            each.view.menu_requested.connect(self.menu_requested)
-            each.view.tokens_requested.connect(self.tokens_requested)
-            each.parting.clicked.connect(partial(self._show_parting, key))
 
     @property
     def texts(self) -> list[TextView]:
@@ -72,16 +70,33 @@ class ColumnsView(MessageView):
     def measure(self, message: Message, width: int, starts_memory: bool) -> int:
         conversation = self._conversation
         messages = [conversation.tree[key] for key in self.columns]
-        self._compare(messages)
+        if len(messages) == len(self._keys):
+            self._compare(messages)
         self.summary.setGeometry(0, 0, width, max(self.summary.heightForWidth(width), self.fontMetrics().height()))
-        top, each_width = self.summary.height() + 6, (width + _GAP) // len(messages) - _GAP
-        height = max(self.columns[each.id].measure(each, each_width) for each in messages)
+        top, each_width = self.summary.height() + 6, (width + _GAP) // len(self._keys) - _GAP
+        height = max((self.columns[each.id].measure(each, each_width) for each in messages), default=0)
         for index, (key, each) in enumerate(self.columns.items()):
             each.pick.setEnabled(not conversation.is_busy)
             each.pick.setVisible(not conversation.is_live(key))
             each.stop.setVisible(conversation.is_live(key))
             each.setGeometry(index * (each_width + _GAP), top, each_width, height)
+            each.show()
         return top + height
+
+    def _add_column(self) -> None:
+        key = self._keys[len(self.columns)]
+        # The replies may have gone since, and this view is about to.
+        if key not in self._conversation.tree:
+            return
+        each = self.columns[key] = Column(self._conversation, self._conversation.tree[key], self._formulas, self)
+        each.view.height_changed.connect(self.height_changed)
+        each.view.menu_requested.connect(self.menu_requested)
+        each.view.tokens_requested.connect(self.tokens_requested)
+        each.view.held.connect(self.held)
+        each.parting.clicked.connect(partial(self._show_parting, key))
+        self.height_changed.emit()
+        if len(self.columns) < len(self._keys):
+            QTimer.singleShot(0, self, self._add_column)
 
     def _compare(self, messages: list[Message]) -> None:
         conversation, replies = self._conversation, [each.reply for each in messages if each.reply]

@@ -60,6 +60,8 @@ class MessageView(QWidget):
     menu_requested = Signal(object, object)
     # With the message's id, and a position in its tokens or None.
     tokens_requested = Signal(str, object)
+    # The user is selecting or opening its text, which must not scroll away.
+    held = Signal()
     editing_began = Signal()
     editing_ended = Signal()
 
@@ -83,6 +85,7 @@ class MessageView(QWidget):
         name = message.speaker or {"user": "You", "system": "System"}.get(message.role, "Reply")
         self.body = TextView(formulas, name, in_bubble=self._is_user)
         self.body.height_changed.connect(self._remeasure)
+        self.body.selectionChanged.connect(self._hold_if_selected)
         self._boundary = label(
             "The model’s memory begins here. Earlier messages no longer fit its context.", "caption", True
         )
@@ -91,6 +94,7 @@ class MessageView(QWidget):
         self._speaker = ElidedLabel(look="heading")
         self._unfold = Button("Show all", self.unfold, "quiet", "down")
         self.thought_toggle = Button("", self._toggle_thought, "quiet", "right")
+        self.thought_toggle.pressed.connect(self.held)
         self._progress_text, self._progress = label(look="muted"), progress_bar("Progress of the reply")
         self._progress.setFixedWidth(200)
         self._bubble = frame(
@@ -212,6 +216,10 @@ class MessageView(QWidget):
     def _remeasure(self) -> None:
         self._shown = None
         self.height_changed.emit()
+
+    def _hold_if_selected(self) -> None:
+        if self.body.textCursor().hasSelection():
+            self.held.emit()
 
     def _build_footer(self) -> QWidget:
         conversation = self._conversation

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from PySide6.QtCore import QEvent, QPoint, Qt, QTimer, Signal
 from PySide6.QtGui import QContextMenuEvent, QKeyEvent, QKeySequence, QMouseEvent, QPalette, QResizeEvent, QShowEvent
-from PySide6.QtWidgets import QAbstractButton, QAbstractScrollArea, QApplication, QFrame, QWidget
+from PySide6.QtWidgets import QAbstractScrollArea, QApplication, QFrame, QWidget
 
 from desktopchat.core.chat import Message, memory_start
 from desktopchat.ui import theme
@@ -314,9 +314,7 @@ class Transcript(QAbstractScrollArea):
             view.menu_requested.connect(self._open_menu)
             view.tokens_requested.connect(self.tokens_requested)
             view.editing_ended.connect(self.editing_ended)
-            for text_view in view.texts:
-                text_view.selectionChanged.connect(self._hold_still)
-            view.thought_toggle.pressed.connect(self._hold_still)
+            view.held.connect(self._hold_still)
             if (text := self.conversation.chat.unsent.edits.get(key)) is not None:
                 view.begin_editing(text)
             view.editing_began.connect(partial(self._keep_in_view, key))
@@ -331,9 +329,7 @@ class Transcript(QAbstractScrollArea):
             self.reveal(self.ids.index(key))
 
     def _hold_still(self) -> None:
-        """Text that is being selected or opened must not scroll away."""
-        is_selecting = any(text.textCursor().hasSelection() for view in self.views.values() for text in view.texts)
-        if not self._arranging and (is_selecting or isinstance(self.sender(), QAbstractButton)):
+        if not self._arranging:
             self.anchor = self._anchor_at(self.verticalScrollBar().value())
 
     def _discard(self, keys: list[str]) -> None:
