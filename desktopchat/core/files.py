@@ -70,6 +70,16 @@ def valid_unicode(text: str) -> str:
     return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
 
 
+def stamp_of(path: str | Path) -> str:
+    """What changes whenever the file does, even if its size and its date are kept."""
+    status = os.stat(path)  # noqa: PTH116
+    if sys.platform == "win32":
+        from desktopchat.core.windows_files import change_time
+
+        return f"{status.st_size}:{status.st_mtime_ns}:{change_time(path)}"
+    return f"{status.st_size}:{status.st_mtime_ns}:{status.st_ctime_ns}"
+
+
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """Yields a private, empty file whose content becomes that of `path` if the block succeeds."""

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 from msgspec import structs
 
 from desktopchat.core.errors import AppError
-from desktopchat.core.files import valid_unicode
+from desktopchat.core.files import stamp_of, valid_unicode
 from desktopchat.core.parts import Excerpt
 from desktopchat.core.stopping import StopFlag
 from desktopchat.core.units import counted
@@ -20,7 +20,7 @@ from desktopchat.documents.index import Index, IndexedFile, LostIndex
 from desktopchat.documents.passages import passages_of
 from desktopchat.documents.ranking import combined, strong
 from desktopchat.documents.reader import Reader
-from desktopchat.documents.scanning import Listing, scan, stamp_of
+from desktopchat.documents.scanning import Listing, scan
 from desktopchat.documents.words import rank_by_words
 
 if TYPE_CHECKING:
@@ -142,7 +142,7 @@ class SourceFolder:
                 scores = combined(scores, by_meaning, scores.keys() - embedded)
             for passage in filter(None, map(index.passage, strong(scores) if only_strong else scores)):
                 with suppress(OSError):
-                    if stamp_of(os.lstat(self.root / passage.path)) == passage.stamp:
+                    if stamp_of(self.root / passage.path) == passage.stamp:
                         yield structs.replace(passage.excerpt, folder=str(self.root))
 
     def _index(self) -> AbstractContextManager[Index]:

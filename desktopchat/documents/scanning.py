@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from desktopchat.core.errors import AppError, explain
+from desktopchat.core.files import stamp_of
 from desktopchat.core.stopping import StopFlag
 
 MAX_FILES = 200_000
@@ -44,19 +45,19 @@ def scan(root: Path, left_out: Collection[str], stop: StopFlag) -> Listing:
     return listing
 
 
-def stamp_of(status: os.stat_result) -> str:
-    return f"{status.st_size}:{status.st_mtime_ns}:{status.st_ctime_ns}"
-
-
 def _note(entry: os.DirEntry[str], name: str, root: Path, listing: Listing) -> list[tuple[str, str]]:
     """Returns the entry if it is a folder to go into."""
     try:
-        status = entry.stat(follow_symlinks=False)
+        return _note_present(entry, name, root, listing)
     except FileNotFoundError:
         return []
     except OSError as error:
         listing.problems[name] = f"{error.strerror}."
         return []
+
+
+def _note_present(entry: os.DirEntry[str], name: str, root: Path, listing: Listing) -> list[tuple[str, str]]:
+    status = entry.stat(follow_symlinks=False)
     is_hidden = getattr(status, "st_file_attributes", 0) & stat.FILE_ATTRIBUTE_HIDDEN
     if is_hidden or getattr(status, "st_flags", 0) & stat.UF_HIDDEN:
         return []
@@ -67,5 +68,5 @@ def _note(entry: os.DirEntry[str], name: str, root: Path, listing: Listing) -> l
     elif stat.S_ISDIR(status.st_mode):
         return [(entry.path, f"{name}/")]
     elif stat.S_ISREG(status.st_mode):
-        listing.stamps[name] = stamp_of(status)
+        listing.stamps[name] = stamp_of(entry.path)
     return []

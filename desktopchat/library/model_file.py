@@ -1,12 +1,12 @@
 """What a model file is, as far as its header tells."""
 
-import os
 import re
 from dataclasses import dataclass, fields
 from functools import cache
 from pathlib import Path
 
 from desktopchat.core.errors import ModelError, explain
+from desktopchat.core.files import stamp_of
 from desktopchat.core.settings import DEFAULT_SAMPLING, SAMPLING_RANGES, Sampling
 from desktopchat.library.header import Array, Header, read_header
 from desktopchat.paths import RESOURCES
@@ -100,11 +100,8 @@ def parts_of(path: Path) -> list[Path]:
 
 
 def identity_of(path: Path) -> str:
-    def stamp(status: os.stat_result) -> str:
-        return f"{status.st_size}:{status.st_mtime_ns}:{status.st_ctime_ns}"
-
     parts = parts_of(path)
-    return " ".join([str(parts[0]), *(stamp(part.stat()) for part in parts)])
+    return " ".join([str(parts[0]), *map(stamp_of, parts)])
 
 
 def describe(path: Path, for_embedding: bool = False) -> ModelFile:

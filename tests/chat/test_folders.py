@@ -19,7 +19,7 @@ from desktopchat.documents import folder as folders_module
 from desktopchat.documents import scanning
 from desktopchat.documents.reader import Reader
 from tests.support.documents import DRAWING, text_at, write_files, write_pdf
-from tests.support.platforms import IS_WINDOWS, needs_links
+from tests.support.platforms import needs_links
 
 NOTES = {
     "boiler.txt": "The boiler is serviced in March.",
@@ -58,8 +58,7 @@ def test_only_what_has_changed_is_read_again(service, notes, reads):
     assert update(service, notes).files == 3
     reads.clear()
     before = (notes / "car.txt").stat()
-    # A folder on Windows lists no time of last change, so there the size must tell.
-    write_files(notes, {"car.txt": "The brake were changed in October." + "." * IS_WINDOWS, "new.txt": "A new boiler."})
+    write_files(notes, {"car.txt": "The brake were changed in October.", "new.txt": "A new boiler."})
     # As a program does that keeps a file's date.
     os.utime(notes / "car.txt", ns=(before.st_atime_ns, before.st_mtime_ns))
     (notes / "boiler.txt").unlink()
