@@ -2,6 +2,7 @@ import os
 import stat
 import subprocess
 import sys
+from pathlib import Path
 
 import gguf
 import numpy as np
@@ -13,7 +14,8 @@ from PySide6.QtCore import QFile
 from desktopchat.core import files
 from desktopchat.core.errors import AppError
 from desktopchat.core.files import replacing
-from tests.support.platforms import IS_WINDOWS, needs_links, posix_only
+from tests.support.platforms import IS_WINDOWS, needs_links, wine_gap
+from tests.support.terminal import shown_on_a_terminal
 
 WRITER = """
 import sys
@@ -91,9 +93,16 @@ def test_a_write_in_progress_is_no_leftover(target):
     assert (writer.returncode, contents(target.parent)) == (0, {target.name: "secret"})
 
 
-@posix_only("modes")
+@wine_gap("it replaces a read-only file")
 def test_a_new_file_is_private_and_an_old_one_keeps_its_mode(target):
     write(target)
+    if IS_WINDOWS:
+        # There a file is as private as its folder, and its only mode is read-only, which forbids replacing it.
+        target.chmod(0o444)
+        with pytest.raises(PermissionError):
+            write(target, "other")
+        assert contents(target.parent) == {target.name: "new"}
+        return
     assert mode(target) == 0o600
     for kept in (0o600, 0o664, 0o444):
         target.chmod(kept)
@@ -109,16 +118,21 @@ def test_a_link_is_written_through(target, tmp_path):
         assert (link.is_symlink(), contents(target.parent)) == (True, {target.name: text})
 
 
-@posix_only("pipes in folders")
-def test_a_pipe_gets_the_content_and_stays(target):
+def test_a_pipe_or_a_device_gets_the_content_and_stays(target):
+    write(nothing := Path(os.devnull))
+    assert (nothing.is_char_device(), nothing.read_text()) == (True, "")
+    if IS_WINDOWS:
+        return
     os.mkfifo(target)
     with os.fdopen(os.open(target, os.O_RDONLY | os.O_NONBLOCK)) as pipe:
         write(target)
         assert (pipe.read(), target.is_fifo()) == ("new", True)
 
 
-@posix_only("/dev/stdout")
-def test_redirected_output_is_added_to(target):
+def test_the_name_of_standard_output_adds_to_it(target):
+    if IS_WINDOWS:
+        assert "secret" in shown_on_a_terminal(sys.executable, "-c", WRITER, "CON", files._OPEN_FILES)
+        return
     target.write_text("log: ")
     with target.open("a") as log, start_writer("/dev/stdout", stdout=log):
         pass

@@ -11,8 +11,8 @@ from desktopchat.store.connection import Connection
 from desktopchat.store.database import Database
 
 T = TypeVar("T")
-# A disk that keeps spoiling the file must not be rewritten for ever.
 _MOST_TRIES = 5
+# A disk that keeps spoiling the file must not be rewritten for ever.
 _MOST_REPAIRS = 3
 
 

@@ -93,7 +93,8 @@ def replacing(path: Path) -> Iterator[Path]:
             with os.fdopen(descriptor, "rb") as written:
                 yield temporary
                 if is_stream:
-                    with path.open("ab") as stream:
+                    # Windows' console cannot be opened for appending.
+                    with path.open("wb" if sys.platform == "win32" else "ab") as stream:
                         shutil.copyfileobj(written, stream)
                     return
                 os.fsync(descriptor)

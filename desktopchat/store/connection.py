@@ -41,7 +41,9 @@ class Connection:
     def __init__(self, path: Path, uri: str) -> None:
         self.path = path
         with explaining(path):
-            self.raw = sqlite3.connect(uri, _BUSY_SECONDS, isolation_level=None, check_same_thread=False, uri=True)
+            self.raw = sqlite3.connect(
+                uri, timeout=_BUSY_SECONDS, isolation_level=None, check_same_thread=False, uri=True
+            )
 
     @classmethod
     def to_file(cls, path: Path, options: str) -> Self:

@@ -18,7 +18,7 @@ from desktopchat.paths import Folders
 from tests.chat.test_released_data import RELEASED
 from tests.support.chats import stored_chat, whole_chat
 from tests.support.damage import PAGE, cut_off, run_sql, spoil_page
-from tests.support.platforms import posix_only
+from tests.support.platforms import IS_WINDOWS, wine_gap
 
 DAMAGE = {
     "cut": cut_off,
@@ -157,12 +157,14 @@ def _obey_permissions():
         ctypes.CDLL(None).prctl(drop_capability, override_permissions, 0, 0, 0)
 
 
-@posix_only("modes")
+@wine_gap("a file that it has made read-only stays so, and root may write it all the same")
 @pytest.mark.parametrize("is_released", [False, True])
 def test_a_read_only_folder_can_be_listed_and_exported(folders, chats, is_released):
     def run(*arguments):
         command = [sys.executable, "-m", "desktopchat", *arguments]
-        return subprocess.run(command, capture_output=True, encoding="utf-8", preexec_fn=_obey_permissions)
+        return subprocess.run(
+            command, capture_output=True, encoding="utf-8", preexec_fn=None if IS_WINDOWS else _obey_permissions
+        )
 
     if is_released:
         shutil.copy(RELEASED / "chats.sqlite3", folders.database)

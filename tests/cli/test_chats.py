@@ -1,15 +1,15 @@
 """Listing and deleting, and `ask` beside other writers and a dying engine."""
 
 import json
-import os
-from contextlib import suppress
+import sys
+from functools import partial
 
 import pytest
 
 from desktopchat.exchange.exporting import FORMATS
 from tests.support.chats import everything_stored, stored_chat
-from tests.support.platforms import posix_only
 from tests.support.processes import helpers_of, running, wait_for
+from tests.support.terminal import shown_on_a_terminal
 
 
 @pytest.fixture
@@ -70,20 +70,8 @@ def test_ask_says_what_it_leaves_out(command, folders, models):
     assert result.stderr == "The context holds 256 tokens, so the chat's first 2 messages had to be left out.\n"
 
 
-@posix_only("pseudo-terminals that pass on escapes as they are")
 def test_escapes_are_harmless_on_a_terminal_and_exact_in_a_pipe(command, models, tmp_path):
-    def on_a_terminal(*arguments):
-        ours, theirs = os.openpty()
-        with os.fdopen(ours, "rb", buffering=0) as screen:
-            with running(*arguments, stdout=theirs, stderr=theirs) as process:
-                process.wait()
-            os.close(theirs)
-            shown = b""
-            with suppress(OSError):
-                while more := screen.read(65536):
-                    shown += more
-        return shown.decode().replace("\r\n", "\n")
-
+    on_a_terminal = partial(shown_on_a_terminal, sys.executable, "-m", "desktopchat")
     text = "\x1b]0;title\x07\x9b2J\rover"
     model = models.speaking(text)
     assert command("ask", "Hi", "--model", model).stdout.startswith("\x1b]0;title\x07\x9b2J")

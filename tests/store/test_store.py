@@ -1,5 +1,4 @@
 import sqlite3
-import stat
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
@@ -14,15 +13,15 @@ from desktopchat.core.settings import Preferences
 from desktopchat.store.connection import Connection
 from desktopchat.store.migrations import MIGRATIONS, migrate
 from tests.support.chats import stored_chat, whole_chat
-from tests.support.platforms import IS_WINDOWS, posix_only
+from tests.support.platforms import IS_WINDOWS, is_private
 
 
-@posix_only("modes")
 def test_only_the_user_can_read_it(folders):
     stored_chat(folders, "Hi")
     assert list(folders.backups.iterdir())
-    for path in (folders.data, *folders.data.rglob("*")):
-        assert not stat.S_IMODE(path.stat().st_mode) & 0o077, path
+    # On Windows, what is in a folder inherits who may read it.
+    for path in [folders.data] if IS_WINDOWS else [folders.data, *folders.data.rglob("*")]:
+        assert is_private(path), path
 
 
 def test_a_database_opens_in_a_shared_folder_whatever_its_name(tmp_path):

@@ -14,8 +14,17 @@ def wine_gap(reason):
     return pytest.mark.skipif(IS_WINE, reason=f"Wine's gap: {reason}")
 
 
-def posix_only(thing):
-    return pytest.mark.skipif(IS_WINDOWS, reason=f"Windows has no {thing}")
+def is_private(path):
+    if not IS_WINDOWS:
+        return not path.stat().st_mode & 0o077
+    import win32security as security
+
+    description = security.GetFileSecurity(str(path), security.DACL_SECURITY_INFORMATION)
+    rules = security.ConvertSecurityDescriptorToStringSecurityDescriptor(
+        description, 1, security.DACL_SECURITY_INFORMATION
+    )
+    # Everyone, all users, and all who have logged in.
+    return not any(f";{group})" in rules for group in ("WD", "BU", "AU"))
 
 
 needs_idleness = wine_gap("it gives no other process's processor time, so none looks idle")
