@@ -24,6 +24,7 @@ from project import ENGINE_FLAGS, FONT_PACKAGE, PYPROJECT, ROOT, engine_key
 FOLDER = ROOT / "build" / "wine"
 _PREFIX, _PYTHON, _ICU, _SOURCE, _ENGINE = (FOLDER / name for name in ("prefix", "python", "icu", "source", "engine"))
 _SITE_PACKAGES = _PYTHON / "Lib" / "site-packages"
+_SCRIPTS = FOLDER / "venv" / "Scripts"
 _SYSTEM32 = _PREFIX / "drive_c" / "windows" / "system32"
 _WINE, _COMPILER = "/usr/lib/wine/wine64", "x86_64-w64-mingw32-{}-posix"
 _ICU_VERSION = 78
@@ -82,10 +83,10 @@ def start(*command: str | Path, **variables: str) -> int:
     return wine.returncode
 
 
-def python(*arguments: str, **variables: str) -> int:
+def python(*arguments: str, folder: Path = _PYTHON, **variables: str) -> int:
     path = ";".join(map(_windows_path, (_PYTHON, _PYTHON / "Library" / "bin", _PYTHON / "Scripts")))
     # Nothing here was compiled in advance, so Python must be free to keep its bytecode.
-    return start(_PYTHON / "python.exe", *arguments, WINEPATH=path, PYTHONDONTWRITEBYTECODE="", **variables)
+    return start(folder / "python.exe", *arguments, WINEPATH=path, PYTHONDONTWRITEBYTECODE="", **variables)
 
 
 def _require(status: int) -> None:
@@ -153,6 +154,11 @@ def _supply_system_libraries() -> None:
         _run(_COMPILER.format("gcc"), "-shared", source, "-o", _SYSTEM32 / f"{source.stem}.dll")
 
 
+def _make_environment() -> None:
+    """The README's commands run in one, where on Windows each Python is a launcher with the real one as its child."""
+    _require(python("-m", "venv", "--system-site-packages", "--without-pip", _windows_path(_SCRIPTS.parent)))
+
+
 def _once(step: Callable[[], None], key: str = "") -> None:
     if not ((stamp := FOLDER / f"{step.__name__}.stamp").is_file() and stamp.read_text("utf-8") == key):
         step()
@@ -166,13 +172,14 @@ def set_up() -> None:
     _once(_build_engine, engine_key(" ".join(_CMAKE_FLAGS)))
     _once(_install_dependencies, hashlib.sha256(PYPROJECT.read_bytes()).hexdigest())
     _once(_supply_system_libraries)
+    _once(_make_environment)
 
 
 def test(*arguments: str) -> int:
     # The models that Linux's tests have fetched serve here too.
     cache = Path(os.environ.get("DESKTOPCHAT_TEST_CACHE") or Path.home() / ".cache" / "desktopchat-tests")
     options = ["--numprocesses=2", "--dist=worksteal"]
-    return python("-m", "pytest", *options, *arguments, DESKTOPCHAT_TEST_CACHE=_windows_path(cache))
+    return python("-m", "pytest", *options, *arguments, folder=_SCRIPTS, DESKTOPCHAT_TEST_CACHE=_windows_path(cache))
 
 
 def bundle() -> int:
@@ -187,7 +194,7 @@ def bundle() -> int:
 def main() -> int:
     actions: dict[str, Callable[..., int]] = {
         "test": test,
-        "run": lambda *arguments: python("-m", "desktopchat", *arguments),
+        "run": lambda *arguments: python("-m", "desktopchat", *arguments, folder=_SCRIPTS),
         "bundle": bundle,
         "start": start,
     }

@@ -5,7 +5,6 @@ import struct
 import threading
 from contextlib import ExitStack
 
-import psutil
 import pytest
 
 from desktopchat.backends import watchdog
@@ -15,7 +14,7 @@ from desktopchat.core.errors import AppError, WorkerLost
 from desktopchat.core.settings import Hardware, Sampling, worker_address
 from desktopchat.engine import workers as engine_workers
 from tests.support.platforms import needs_idleness
-from tests.support.processes import has_ended, wait_for
+from tests.support.processes import has_ended, helpers_of, wait_for
 from tests.support.serving import announced
 
 
@@ -24,7 +23,7 @@ def workers():
     """Each one's address, with the process that computes."""
     with ExitStack() as stack:
         started = [stack.enter_context(announced("worker", "--threads", 1)) for _ in range(2)]
-        found = {line["address"]: psutil.Process(process.pid).children()[0] for process, line in started}
+        found = {line["address"]: helpers_of(process.pid, "desktopchat.engine.workers")[0] for process, line in started}
         yield found
     wait_for(lambda: all(map(has_ended, found.values())))
 

@@ -17,11 +17,12 @@ def wait_for(condition, seconds=120):
     return result
 
 
-def helpers_of(pid=None):
+def helpers_of(pid=None, module="desktopchat.engine.helper"):
     found = []
-    for child in psutil.Process(pid or os.getpid()).children():
+    # On Windows a virtual environment's Python only launches the real one, which is then their parent.
+    for child in psutil.Process(pid or os.getpid()).children(recursive=pid is not None):
         with suppress(psutil.Error, OSError):
-            found += [child] * ("desktopchat.engine.helper" in child.cmdline())
+            found += [child] * (module in child.cmdline())
     return found
 
 
