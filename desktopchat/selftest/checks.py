@@ -17,7 +17,7 @@ from PySide6.QtCore import QEventLoop, qVersion
 from desktopchat import __version__, app
 from desktopchat.backends.remote.servers import RemoteServer
 from desktopchat.chat.replies import Decision
-from desktopchat.core.chat import Message
+from desktopchat.core.chat import Message, StopReason
 from desktopchat.core.children import child_command
 from desktopchat.core.errors import AppError
 from desktopchat.core.remote import RemoteModel
@@ -98,7 +98,9 @@ class _Checks:
         composer.send()
         self._wait(lambda: not chat.is_busy, "the reply")
         _require(not chat.chat.unsent.text, f"The message was not sent: {chat.refusal}")
-        _require((message := chat.branch[-1]).content.strip() == expected, f"The reply is wrong: {message}")
+        if (reply := (message := chat.branch[-1]).reply) and reply.stop.reason is StopReason.ERROR:
+            raise AppError(reply.stop.text)
+        _require(message.content.strip() == expected, f"The reply is wrong: {message}")
         return message
 
     def _open(self) -> str:
