@@ -99,9 +99,9 @@ class TokenView(QPlainTextEdit):
             self.viewport().update()
 
     def set_look(self, boundaries: bool, whitespace: bool, heat: bool) -> None:
-        self.show_boundaries, self.show_heat = boundaries, heat
-        if whitespace != self.show_whitespace:
-            self.show_whitespace = whitespace
+        self.show_boundaries = boundaries
+        if (whitespace, heat) != (self.show_whitespace, self.show_heat):
+            self.show_whitespace, self.show_heat = whitespace, heat
             option = self.document().defaultTextOption()
             option.setFlags(QTextOption.Flag.ShowTabsAndSpaces if whitespace else QTextOption.Flag(0))
             self.document().setDefaultTextOption(option)
@@ -307,7 +307,8 @@ class TokenView(QPlainTextEdit):
         self._starts += accumulate(map(utf16_length, texts), initial=self._starts.pop())
         styles = {kind: QTextCharFormat() for kind in (None, *wording.SIGNS)}
         for kind in wording.SIGNS:
-            styles[kind].setForeground(QColor(kind_colour(kind)))
+            # An end token's red could not be read on a heat map's.
+            styles[kind].setForeground(QColor(theme.colours().text if self.show_heat else kind_colour(kind)))
         marker_kinds = {token: kind for token in fresh if (kind := spellings[token].kind).is_marker}
         cursor, start = QTextCursor(self.document()), 0
         cursor.movePosition(QTextCursor.MoveOperation.End)
