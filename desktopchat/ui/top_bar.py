@@ -53,7 +53,8 @@ class TopBar(QFrame):
         self._progress.setFixedWidth(48)
         self.views = Segments("Chat", "Raw tokens")
         self.adapters = Button("", self.adapters_requested.emit, "small")
-        self.adapters.setMinimumWidth(1)
+        # Room for their number.
+        self.adapters.setMinimumWidth(self.fontMetrics().horizontalAdvance("+ 0") + 24)
         items = (
             self.sidebar_button,
             (self.models, 100),

@@ -84,6 +84,17 @@ def test_side_by_side_then_one_is_picked(user, wordy, curt):
     )
 
 
+def test_four_columns_go_in_two_rows_in_a_narrow_window(user, wordy):
+    user.start(wordy).window.resize(800, 600)
+    user.click("Side by side", user.composer)
+    for _ in range(2):
+        user.click("Add a column")
+    user.send("Hi")
+    first, second, third, fourth = (each.geometry() for each in columns(user).columns.values())
+    assert (first.top(), third.top(), third.left()) == (second.top(), fourth.top(), first.left())
+    assert first.bottom() < third.top() and fourth.bottom() < columns(user).height()
+
+
 def test_an_imported_chat_is_scored_by_two_and_shows_their_difference(user, folders, wordy, curt):
     stored_chat(folders, "Hi", "AB", model=wordy)
     drop(user.start(), curt)

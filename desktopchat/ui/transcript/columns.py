@@ -3,7 +3,7 @@
 from functools import partial
 
 from PySide6.QtCore import Qt, QTimer
-from PySide6.QtWidgets import QFrame, QWidget
+from PySide6.QtWidgets import QBoxLayout, QFrame, QWidget
 
 from desktopchat.core.chat import Message
 from desktopchat.core.tokens import Trace
@@ -17,8 +17,13 @@ from desktopchat.ui.widgets import Button, ElidedLabel, as_caption, as_tooltip, 
 from desktopchat.viewmodels.conversation import Conversation
 from desktopchat.viewmodels.side_by_side import Parting, parting_of
 
-_GAP, _PADDING = 10, 12
+_GAP, _PADDING, _NARROWEST = 10, 12, 220
 _QUOTED_TOKENS = 6
+
+
+def _columns_across(count: int, width: int) -> int:
+    """Where they would be too narrow to read, they go in two rows. Two always stand side by side."""
+    return count if (width + _GAP) // count - _GAP >= _NARROWEST else min(count, 2)
 
 
 class Column(QFrame):
@@ -35,12 +40,25 @@ class Column(QFrame):
         self.parting.setToolTip("Its first token that differs. Click for the raw view.")
         self.parting.setMinimumWidth(1)
         self._head = QWidget(self)
-        self._head.setLayout(column(self.title, row(self.pick, self.stop, self.parting, None, spacing=4), spacing=6))
+        self._buttons = row(self.pick, self.stop, self.parting, None, spacing=4)
+        for button in (self.pick, self.stop, self.parting):
+            self._buttons.setAlignment(button, Qt.AlignmentFlag.AlignLeft)
+        self._head_layout = column(self.title, self._buttons, spacing=6)
+        self._head.setLayout(self._head_layout)
         self.parting.hide()
         self.view = MessageView(conversation, message, formulas, self, is_column=True)
 
-    def measure(self, message: Message, width: int) -> int:
-        inner, head = width - 2 * _PADDING, self._head.sizeHint().height()
+    def is_tight(self, width: int) -> bool:
+        """Whether its buttons need a line each."""
+        needed = self.pick.sizeHint().width() + self._buttons.spacing() + self.parting.sizeHint().width()
+        return needed > width - 2 * _PADDING
+
+    def measure(self, message: Message, width: int, is_tight: bool) -> int:
+        inner, directions = width - 2 * _PADDING, QBoxLayout.Direction
+        self._buttons.setDirection(directions.TopToBottom if is_tight else directions.LeftToRight)
+        # It would otherwise learn of that only after the next event loop.
+        self._head_layout.invalidate()
+        head = self._head_layout.sizeHint().height()
         self._head.setGeometry(_PADDING, _PADDING, inner, head)
         self.view.setGeometry(_PADDING, head + 2 * _PADDING, inner, self.view.measure(message, inner, False))
         return self.view.geometry().bottom() + _PADDING
@@ -73,15 +91,21 @@ class ColumnsView(MessageView):
         if len(messages) == len(self._keys):
             self._compare(messages)
         self.summary.setGeometry(0, 0, width, max(self.summary.heightForWidth(width), self.fontMetrics().height()))
-        top, each_width = self.summary.height() + 6, (width + _GAP) // len(self._keys) - _GAP
-        height = max((self.columns[each.id].measure(each, each_width) for each in messages), default=0)
-        for index, (key, each) in enumerate(self.columns.items()):
-            each.pick.setEnabled(not conversation.is_busy)
-            each.pick.setVisible(not conversation.is_live(key))
-            each.stop.setVisible(conversation.is_live(key))
-            each.setGeometry(index * (each_width + _GAP), top, each_width, height)
-            each.show()
-        return top + height
+        across = _columns_across(len(self._keys), width)
+        top, each_width = self.summary.height() + 6, (width + _GAP) // across - _GAP
+        for start in range(0, len(messages), across):
+            in_row = messages[start : start + across]
+            is_tight = any(self.columns[each.id].is_tight(each_width) for each in in_row)
+            height = max(self.columns[each.id].measure(each, each_width, is_tight) for each in in_row)
+            for index, key in enumerate(each.id for each in in_row):
+                each = self.columns[key]
+                each.pick.setEnabled(not conversation.is_busy)
+                each.pick.setVisible(not conversation.is_live(key))
+                each.stop.setVisible(conversation.is_live(key))
+                each.setGeometry(index * (each_width + _GAP), top, each_width, height)
+                each.show()
+            top += height + _GAP
+        return top - _GAP
 
     def _add_column(self) -> None:
         key = self._keys[len(self.columns)]
