@@ -47,7 +47,8 @@ def start_child(module: str, *arguments: str, defaults: Mapping[str, str] | None
         stdout=subprocess.PIPE,
         stderr=subprocess.DEVNULL,
         env={**(defaults or {}), **os.environ, **environment},
-        creationflags=getattr(subprocess, "CREATE_NO_WINDOW", 0),
+        # On Windows, no console: even a hidden one is a second process.
+        creationflags=getattr(subprocess, "DETACHED_PROCESS", 0),
         # Ctrl+C in a terminal is for the parent to handle.
         start_new_session=True,
     )
