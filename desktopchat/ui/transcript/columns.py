@@ -70,9 +70,7 @@ class ColumnsView(MessageView):
         for child in self.findChildren(QWidget, options=Qt.FindChildOption.FindDirectChildrenOnly):
             child.hide()
         self._keys = [each.id for each in conversation.columns]
-        # One is built in each turn of the event loop, since all at once would stall the window.
         self.columns: dict[str, Column] = {}
-        QTimer.singleShot(0, self, self._add_column)
         self.summary = label(look="caption", wrap=True)
         self.summary.setParent(self)
         self._parting: Parting | None = None
@@ -80,6 +78,7 @@ class ColumnsView(MessageView):
         self._seed = ""
         self._compared: object = None
         self._is_comparing = False
+        self._build_columns()
 
     @property
     def texts(self) -> list[TextView]:
@@ -107,6 +106,11 @@ class ColumnsView(MessageView):
             top += height + _GAP
         return top - _GAP
 
+    def _build_columns(self) -> None:
+        """As a message is sent, all at once would stall the window. Later, a growing height would move the text."""
+        if len(self.columns) < len(self._keys):
+            QTimer.singleShot(0, self, self._add_column) if self._conversation.is_busy else self._add_column()
+
     def _add_column(self) -> None:
         key = self._keys[len(self.columns)]
         # The replies may have gone since, and this view is about to.
@@ -119,8 +123,7 @@ class ColumnsView(MessageView):
         each.view.held.connect(self.held)
         each.parting.clicked.connect(partial(self._show_parting, key))
         self.height_changed.emit()
-        if len(self.columns) < len(self._keys):
-            QTimer.singleShot(0, self, self._add_column)
+        self._build_columns()
 
     def _compare(self, messages: list[Message]) -> None:
         conversation, replies = self._conversation, [each.reply for each in messages if each.reply]
