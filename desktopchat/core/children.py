@@ -34,7 +34,9 @@ def child_command(module: str) -> list[str]:
     return [sys.executable, "-P", "-m", module]
 
 
-def start_child(module: str, *arguments: str, defaults: Mapping[str, str] | None = None) -> subprocess.Popen[bytes]:
+def start_child(
+    module: str, *arguments: str, defaults: Mapping[str, str] | None = None, runs_programs: bool = False
+) -> subprocess.Popen[bytes]:
     """Runs one of our modules with pipes on its standard input and output. The environment wins over `defaults`."""
     # A frozen child then sets up its own library path.
     command, environment = child_command(module), {"PYINSTALLER_RESET_ENVIRONMENT": "1"}
@@ -47,8 +49,8 @@ def start_child(module: str, *arguments: str, defaults: Mapping[str, str] | None
         stdout=subprocess.PIPE,
         stderr=subprocess.DEVNULL,
         env={**(defaults or {}), **os.environ, **environment},
-        # On Windows, no console: even a hidden one is a second process.
-        creationflags=getattr(subprocess, "DETACHED_PROCESS", 0),
+        # On Windows even a hidden console is a second process, which only others' programs may need.
+        creationflags=getattr(subprocess, "CREATE_NO_WINDOW" if runs_programs else "DETACHED_PROCESS", 0),
         # Ctrl+C in a terminal is for the parent to handle.
         start_new_session=True,
     )

@@ -102,7 +102,7 @@ class Connection:
     def _run(self) -> None:
         try:
             server = self.server.expanded()
-            self._child = child = start_child("desktopchat.tools.helper")
+            self._child = child = start_child("desktopchat.tools.helper", runs_programs=True)
         except (AppError, OSError) as error:
             self._fail(str(error))
             self._on_change()

@@ -148,9 +148,13 @@ class _Helper(logging.Handler):
                 self._end(f"it sent a message too large for the limit of {_MOST_MEMORY >> 30} GB of memory")
 
     def _find_server(self) -> None:
-        if self._server.command and not self._process and (children := psutil.Process().children()):
-            self._process = process_name(children[0].pid)
-            self._send(Launched(self._process))
+        for child in psutil.Process().children() if self._server.command and not self._process else ():
+            with suppress(psutil.Error, OSError):
+                # Windows counts our hidden console as a child.
+                if not "".join(child.cmdline()[:1]).lower().endswith("conhost.exe"):
+                    self._process = process_name(child.pid)
+                    self._send(Launched(self._process))
+                    return
 
     def _read_errors(self, descriptor: int) -> None:
         decoder = codecs.getincrementaldecoder("utf-8")("replace")
